@@ -1,0 +1,1 @@
+"""Settings, errors, the policy schema and its sources."""
