@@ -1,0 +1,102 @@
+"""Running a compiled encoder: one unpadded text per single-threaded call, a thread per core."""
+
+import asyncio
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import onnxruntime
+from filelock import FileLock
+from tokenizers import Encoding, Tokenizer
+
+from cragway.models.delta import Delta
+from cragway.models.tensors import Floats
+
+COMPILED_FORMAT = 1
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_workers = ThreadPoolExecutor(CORES, "cragway-model")
+
+
+async def on_cores(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    loop = asyncio.get_running_loop()
+    return await asyncio.gather(*(loop.run_in_executor(_workers, work, item) for item in items))
+
+
+class Encoder:
+    def __init__(self, folder: Path) -> None:
+        about = json.loads((folder / "model.json").read_bytes())
+        self.name: str = about["name"]
+        self.fingerprint: str = about["fingerprint"]
+        self.dimensions: int = about["dimensions"]
+        self.max_tokens: int = about["max_tokens"]
+        self.pooling: str = about["pooling"]
+        self._positions = np.arange(self.max_tokens, dtype=np.int64) + about["first_position"]
+        self._words = np.load(folder.parent / about["words"], mmap_mode="r")
+        self.tokenizer = _tokenizer(folder.parent / about["tokenizer"])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        # Higher levels fuse Add and LayerNormalization into a kernel that is five times slower.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        self._session = onnxruntime.InferenceSession(
+            folder / "graph.onnx", options, providers=["CPUExecutionProvider"]
+        )
+
+    def tokenize(self, text: str, pair: str | None = None) -> Encoding:
+        return tokenize(self.tokenizer, self.max_tokens, text, pair)
+
+    def states(self, tokens: Encoding) -> Floats:
+        """The last layer's state of each token."""
+        feed = {
+            "words": self._words[tokens.ids].astype(np.float32)[None],
+            "positions": self._positions[None, : len(tokens)],
+            "types": np.array([tokens.type_ids], np.int64),
+        }
+        states: Floats = self._session.run(None, feed)[0][0]
+        return states
+
+
+def tokenize(tokenizer: Tokenizer, limit: int, text: str, pair: str | None = None) -> Encoding:
+    """Fit the model's window. The first text of a pair may take half of it."""
+    room = limit - tokenizer.num_special_tokens_to_add(pair is not None)
+    first, second = tokenizer.encode(text, add_special_tokens=False), None
+    first.truncate(room if pair is None else room // 2)
+    if pair is not None:
+        second = tokenizer.encode(pair, add_special_tokens=False)
+        second.truncate(room - len(first))
+    return tokenizer.post_process(first, second)
+
+
+def load_encoder(name: str, cache_folder: Path, delta: Delta | None = None) -> Encoder:
+    """Compile on first use. Later loads touch neither the network nor the published weights."""
+    source = Path(name).expanduser()
+    files = sorted(source.iterdir()) if source.is_dir() else []
+    stamps = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
+    key = hashlib.sha256(repr((COMPILED_FORMAT, name, stamps)).encode())
+    key.update(delta.path.read_bytes() if delta else b"")
+    folder = cache_folder / "models" / key.hexdigest()[:16]
+    if not (folder / "model.json").exists():
+        from cragway.models.compiler import compile_model  # Slow to import, and seldom needed.
+
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            if not (folder / "model.json").exists():
+                compile_model(name, delta, folder)
+    return _encoder(folder)
+
+
+_encoder = cache(Encoder)
+
+
+@cache
+def _tokenizer(path: Path) -> Tokenizer:
+    return Tokenizer.from_file(str(path))
