@@ -1,0 +1,298 @@
+"""The embedded store: a Tantivy index, and a file of vectors that it points into.
+
+A passage's `row` is its vector's place in that file. Vectors are written first, to rows that no
+committed passage uses, so Tantivy's commit alone decides what exists, even after a crash.
+"""
+
+import asyncio
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tantivy import DocAddress, Document, Index, Occur, Query, Schema, SchemaBuilder
+
+from cragway.config.errors import ConfigurationError, OutageError
+from cragway.config.files import write_atomically
+from cragway.knowledge.documents import Passage
+from cragway.knowledge.editions import Edition, Editions
+from cragway.knowledge.filters import Filter, tag, tags
+from cragway.knowledge.store import VECTOR_WEIGHT, Search, Wording, fuse
+from cragway.knowledge.text import terms
+from cragway.models.embedder import Embedder
+from cragway.models.tensors import Floats
+
+FORMAT = 1
+MANIFEST = "index.json"
+WRITER_BYTES = 50_000_000
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a stored document came from, and its content's digest at the time."""
+
+    file: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One document, ready to store."""
+
+    origin: Origin
+    edition: Edition | None
+    passages: Sequence[Passage]
+
+
+def _schema() -> Schema:
+    builder = SchemaBuilder()
+    builder.add_unsigned_field("row", indexed=True, fast=True)
+    for name in ("document", "tag", "has"):
+        builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
+    for name in ("body", "heading"):
+        builder.add_text_field(name, tokenizer_name="whitespace", index_option="freq")
+    for name in ("passage", "origin", "edition"):
+        builder.add_bytes_field(name, stored=True)
+    return builder.build()
+
+
+SCHEMA = _schema()
+
+
+def _term(field: str, value: object) -> Query:
+    return Query.term_query(SCHEMA, field, value, "freq")
+
+
+@contextmanager
+def _storage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:  # Tantivy reports every failure as a ValueError.
+        raise OutageError(f"the index of {folder.name} failed: {error}") from error
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    with _storage(folder):
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+    if manifest["format"] != FORMAT:
+        raise ConfigurationError(
+            f"the index of {folder.name} has format {manifest['format']}, and this Cragway reads "
+            f"format {FORMAT}; upgrade Cragway"
+        )
+    return manifest
+
+
+class Snapshot:
+    """An index as it was at one commit."""
+
+    def __init__(self, folder: Path) -> None:
+        self.manifest = read_manifest(folder)
+        self._folder = folder
+        with _storage(folder):
+            index = Index.open(str(folder / "text"))
+            index.config_reader("manual")
+            self._searcher = index.searcher()
+
+    def check(self, embedder: Embedder) -> None:
+        if self.manifest["fingerprint"] != embedder.fingerprint:
+            name = self._folder.name
+            raise ConfigurationError(
+                f"{name} was indexed with the embedder {self.manifest['embedder']}, and "
+                f"{embedder.name} has other weights; set CRAGWAY_EMBEDDER back, or run "
+                f"`cragway kb delete {name}` and ingest again"
+            )
+
+    @property
+    def passage_count(self) -> int:
+        return self._searcher.num_docs
+
+    @property
+    def document_count(self) -> int:
+        return len(self._matches(_term("has", "origin")))
+
+    @cached_property
+    def rows(self) -> NDArray[np.int64]:
+        return np.sort(np.array(self._rows(self._matches(Query.all_query())), np.int64))
+
+    @cached_property
+    def editions(self) -> Editions:
+        return Editions(Edition(**stored) for stored in self._all("edition"))
+
+    def origins(self) -> dict[str, Origin]:
+        return {stored.pop("id"): Origin(**stored) for stored in self._all("origin")}
+
+    def search(self, search: Search) -> list[Passage]:
+        if not self.passage_count:
+            return []
+        allowed = [(Occur.Must, self._passing(search.filter))] if search.filter else []
+        if search.without:
+            allowed += [
+                (Occur.MustNot, Query.term_set_query(SCHEMA, "document", [*search.without]))
+            ]
+        rankings = [(w.weight, self._by_words(w, allowed, search.depth)) for w in search.wordings()]
+        rankings.append((VECTOR_WEIGHT, self._by_vector(search.vector, allowed, search.depth)))
+        return [self._passage(row) for row in fuse(rankings)[: search.limit]]
+
+    def _passing(self, wanted: Filter) -> Query:
+        clauses = []
+        for condition in wanted.conditions:
+            prefix = tag(condition.key, "")
+            stored = [term for term, _ in self._searcher.terms_with_prefix("tag", prefix)]
+            matching = [term for term in stored if condition.matches(term.removeprefix(prefix))]
+            query = Query.term_set_query(SCHEMA, "tag", matching)
+            if condition.negated:
+                query = Query.boolean_query(
+                    [(Occur.Must, Query.all_query()), (Occur.MustNot, query)]
+                )
+            clauses.append((Occur.Must if wanted.match == "all" else Occur.Should, query))
+        return Query.const_score_query(Query.boolean_query(clauses), 0)
+
+    def _by_words(
+        self, wording: Wording, allowed: list[tuple[Occur, Query]], depth: int
+    ) -> list[int]:
+        wanted = [
+            (Occur.Should, Query.boost_query(_term(field, term), boost))
+            for term in wording.terms
+            for field, boost in (("body", 1), ("heading", wording.heading_boost))
+        ]
+        query = Query.boolean_query([(Occur.Must, Query.boolean_query(wanted)), *allowed])
+        return self._rows(self._matches(query, depth))
+
+    def _by_vector(
+        self, vector: Floats, allowed: list[tuple[Occur, Query]], depth: int
+    ) -> list[int]:
+        rows = self.rows
+        for occur, query in allowed:
+            listed = self._rows(self._matches(query))
+            rows = rows[np.isin(rows, listed, invert=occur == Occur.MustNot)]
+        # Unlike `@`, vecdot starts no BLAS threads, which would compete for the cores.
+        distances = -np.vecdot(self._vectors, vector)[rows]
+        best = (
+            np.argpartition(distances, depth)[:depth] if len(rows) > depth else np.arange(len(rows))
+        )
+        return [int(row) for row in rows[best[np.argsort(distances[best])]]]
+
+    @cached_property
+    def _vectors(self) -> Floats:
+        shape = (int(self.rows[-1]) + 1, self.manifest["dimensions"])
+        return np.memmap(self._folder / "vectors.f32", "<f4", "r", shape=shape)
+
+    def _matches(self, query: Query, limit: int | None = None) -> list[DocAddress]:
+        found = self._searcher.search(query, limit or self.passage_count or 1, count=False)
+        return [address for _, address in found.hits]
+
+    def _rows(self, addresses: list[DocAddress]) -> list[int]:
+        return [int(row or 0) for row in self._searcher.fast_field_values("row", addresses)]
+
+    def _stored(self, address: DocAddress, field: str) -> dict[str, Any]:
+        stored: dict[str, Any] = json.loads(self._searcher.doc(address)[field][0])
+        return stored
+
+    def _all(self, field: str) -> list[dict[str, Any]]:
+        with _storage(self._folder):
+            return [self._stored(address, field) for address in self._matches(_term("has", field))]
+
+    def _passage(self, row: int) -> Passage:
+        return Passage.from_stored(self._stored(self._matches(_term("row", row), 1)[0], "passage"))
+
+
+class EmbeddedStore:
+    """Searches the latest commit, whichever process made it."""
+
+    def __init__(self, folder: Path, embedder: Embedder) -> None:
+        self._folder = folder
+        self._embedder = embedder
+        self._latest: tuple[tuple[int, int], Snapshot] | None = None
+
+    async def search(self, search: Search) -> list[Passage]:
+        with _storage(self._folder):
+            return await asyncio.to_thread(lambda: self._snapshot().search(search))
+
+    async def editions(self) -> Editions:
+        with _storage(self._folder):
+            return await asyncio.to_thread(lambda: self._snapshot().editions)
+
+    def _snapshot(self) -> Snapshot:
+        commit = (self._folder / "text" / "meta.json").stat()
+        stamp = (commit.st_ino, commit.st_mtime_ns)
+        if self._latest is None or self._latest[0] != stamp:
+            snapshot = Snapshot(self._folder)
+            snapshot.check(self._embedder)
+            self._latest = stamp, snapshot
+        return self._latest[1]
+
+
+class Writer:
+    """Adds and drops whole documents. The caller holds the knowledge base's lock."""
+
+    def __init__(self, folder: Path, embedder: Embedder) -> None:
+        self._folder = folder
+        with _storage(folder):
+            if not (folder / MANIFEST).exists():
+                _create(folder, embedder)
+            before = Snapshot(folder)
+            before.check(embedder)
+            end = int(before.rows.max(initial=-1)) + 1
+            gaps = np.setdiff1d(np.arange(end), before.rows).tolist()
+            self._free_rows: Iterator[int] = chain(gaps, count(end))
+            self._writer = Index.open(str(folder / "text")).writer(WRITER_BYTES, 1)
+
+    def commit(self, drop: Sequence[str], entries: Sequence[Entry], vectors: Floats) -> None:
+        """Apply all of the changes or none. `vectors` has a row for each passage, in order."""
+        with _storage(self._folder):
+            rows = [next(self._free_rows) for _ in vectors]
+            with (self._folder / "vectors.f32").open("r+b") as file:
+                for row, vector in zip(rows, vectors.astype("<f4"), strict=True):
+                    file.seek(row * vector.nbytes)
+                    file.write(vector.tobytes())
+                file.flush()
+                os.fsync(file.fileno())
+            for document in [*drop, *(entry.passages[0].document for entry in entries)]:
+                self._writer.delete_documents_by_term("document", document)
+            placed = ((entry, passage) for entry in entries for passage in entry.passages)
+            for row, (entry, passage) in zip(rows, placed, strict=True):
+                self._writer.add_document(_indexed(row, entry, passage))
+            self._writer.commit()
+
+    def close(self) -> None:
+        with _storage(self._folder):
+            self._writer.wait_merging_threads()
+
+
+def _create(folder: Path, embedder: Embedder) -> None:
+    (folder / "text").mkdir(parents=True, exist_ok=True)
+    (folder / "vectors.f32").touch()
+    Index(SCHEMA, str(folder / "text"))
+    manifest = {
+        "format": FORMAT,
+        "embedder": embedder.name,
+        "fingerprint": embedder.fingerprint,
+        "dimensions": embedder.dimensions,
+    }
+    write_atomically(folder / MANIFEST, json.dumps(manifest).encode())
+
+
+def _indexed(row: int, entry: Entry, passage: Passage) -> Document:
+    stored: dict[str, dict[str, Any]] = {"passage": passage.stored()}
+    if passage.position == 0:  # The first passage carries what is known of the whole document.
+        stored["origin"] = asdict(entry.origin) | {"id": passage.document}
+        if entry.edition:
+            stored["edition"] = asdict(entry.edition)
+    document = Document()
+    document.add_unsigned("row", row)
+    document.add_text("document", passage.document)
+    document.add_text("heading", " ".join(terms(passage.title)))
+    document.add_text("body", " ".join(terms(f"{passage.title}\n{passage.text}")))
+    for text in tags(passage.metadata):
+        document.add_text("tag", text)
+    for field, value in stored.items():
+        document.add_text("has", field)
+        document.add_bytes(field, json.dumps(value, ensure_ascii=False, default=str).encode())
+    return document

@@ -1,0 +1,75 @@
+"""Metadata filters. Stores index each value as a tag, and every store matches tags by this code."""
+
+import operator
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MAX_TAG_CHARS = 1000
+Scalar = Annotated[str, Field(max_length=MAX_TAG_CHARS)] | bool | int | float
+Operator = Literal["is", "contains", "starts_with", "ends_with", "exists", "<", "<=", ">", ">="]
+
+_TEXT: dict[str, Callable[[str, str], bool]] = {
+    "is": operator.eq,
+    "contains": operator.contains,
+    "starts_with": str.startswith,
+    "ends_with": str.endswith,
+}
+_ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def _text(value: object) -> str:
+    """Values compare as text without case, so 2024 in a file matches "2024" in a request."""
+    whole = isinstance(value, float) and value.is_integer()
+    return (f"{value:.0f}" if whole else str(value)).strip().casefold()
+
+
+def tag(key: str, value: object) -> str:
+    return f"{_text(key)}\x1f{_text(value)}"[:MAX_TAG_CHARS]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def tags(metadata: Mapping[str, Any]) -> list[str]:
+    return [
+        tag(k, v) for k, values in metadata.items() for v in _listed(values) if v not in (None, "")
+    ]
+
+
+def _number(text: str) -> float:
+    """A number, or an ISO date as Unix time. Anything else compares false with everything."""
+    try:
+        return float(text)
+    except ValueError:
+        try:
+            moment = datetime.fromisoformat(text.upper())
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            return float("nan")
+
+
+class Condition(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    key: str = Field(max_length=MAX_TAG_CHARS)
+    operator: Operator = "is"
+    value: Scalar | list[Scalar] = Field("", description="A list means any of.")
+    negated: bool = Field(False, description="Passes the documents that would fail.")
+
+    def matches(self, stored: str) -> bool:
+        """Whether one tag's value meets the operator, before any negation."""
+        wanted = map(_text, _listed(self.value))
+        if self.operator in _ORDER:
+            return any(_ORDER[self.operator](_number(stored), _number(value)) for value in wanted)
+        return self.operator == "exists" or any(_TEXT[self.operator](stored, v) for v in wanted)
+
+
+class Filter(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    conditions: list[Condition] = Field(min_length=1, max_length=32)
+    match: Literal["all", "any"] = "all"

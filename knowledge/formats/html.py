@@ -1,0 +1,88 @@
+"""HTML: the visible text, less navigation."""
+
+from collections.abc import Iterator
+
+from lxml import etree
+from lxml.html import HtmlElement, HTMLParser, document_fromstring
+
+from cragway.config.errors import InvalidInputError
+from cragway.config.files import decode
+from cragway.knowledge.documents import Block, Content, Heading, Paragraph, Row, title_of
+from cragway.knowledge.formats.tables import grid_blocks
+
+_UNSEEN = (
+    "//script | //style | //template | //noscript | //nav | //svg | //body//*[@hidden]"
+    " | //body//*[contains(translate(@style, ' ', ''), 'display:none')]"
+)
+_INLINE_TAGS = """a abbr b bdi big br cite code del em font i img ins kbd label mark q s samp small
+span strong sub sup time tt u var wbr"""
+_INLINE = frozenset(_INLINE_TAGS.split())
+_HEADINGS = {f"h{level}": level for level in range(1, 7)}
+MAX_SPAN = 100
+
+
+def read_html(data: bytes) -> Content:
+    page = _parse(decode(data))
+    blocks = [block for body in page.iter("body") for block in _blocks(body)]
+    return Content(blocks, title_of(Content(blocks), page.findtext("head/title") or ""))
+
+
+def html_blocks(fragment: str) -> list[Block]:
+    return list(read_html(fragment.encode()).blocks)
+
+
+def _parse(text: str) -> HtmlElement:
+    parser = HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True)
+    try:
+        page = document_fromstring(text.encode(), parser)
+    except etree.ParserError:  # Nothing but white space and comments.
+        return HtmlElement()
+    if fatal := parser.error_log.filter_from_fatals():  # The parser drops what follows.
+        raise InvalidInputError(f"invalid HTML: {fatal[0].message.strip()}")
+    for element in page.xpath(_UNSEEN):
+        element.drop_tree()
+    for element in page.iter("br", "p", "li", "div"):
+        element.tail = "\n" + (element.tail or "")
+    return page
+
+
+def _blocks(parent: HtmlElement) -> Iterator[Block]:
+    run = [parent.text or ""]
+    for child in parent:
+        if child.tag in _INLINE and all(inner.tag in _INLINE for inner in child.iter()):
+            run += [child.text_content(), child.tail or ""]
+            continue
+        if text := "".join(run).strip():
+            yield Paragraph(text)
+        run = [child.tail or ""]
+        if child.tag in _HEADINGS:
+            yield Heading(_HEADINGS[str(child.tag)], child.text_content())
+        elif child.tag == "pre":
+            yield Row(child.text_content())
+        elif child.tag == "table" and not child.xpath(".//table | .//h1 | .//h2 | .//h3"):
+            yield from (Paragraph(caption.text_content()) for caption in child.iter("caption"))
+            yield from grid_blocks(_grid(child))
+        else:  # A table that holds tables or headings only lays out the page.
+            yield from _blocks(child)
+    if text := "".join(run).strip():
+        yield Paragraph(text)
+
+
+def _grid(table: HtmlElement) -> list[list[str]]:
+    """A cell that spans rows or columns repeats in each, so that values stay under their header."""
+    rows = list(table.iter("tr"))
+    grid: list[dict[int, str]] = [{} for _ in rows]
+    for index, row in enumerate(rows):
+        column = 0
+        for cell in row.iterchildren("td", "th"):
+            while column in grid[index]:
+                column += 1
+            columns = range(column, column + _span(cell, "colspan"))
+            for below in grid[index : index + _span(cell, "rowspan")]:
+                below.update(dict.fromkeys(columns, cell.text_content()))
+    return [[cells.get(c, "") for c in range(max(cells, default=-1) + 1)] for cells in grid]
+
+
+def _span(cell: HtmlElement, name: str) -> int:
+    value = cell.get(name, "").strip()[:4]
+    return min(max(int(value), 1), MAX_SPAN) if value.isdecimal() else 1
