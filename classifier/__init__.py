@@ -1,0 +1,1 @@
+"""The query classifier: direct, single or multi."""

@@ -1,0 +1,1 @@
+"""The corrective stage: evaluator, verdict, refining and rewriting."""

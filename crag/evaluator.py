@@ -1,0 +1,177 @@
+"""Grading a passage: does it answer the question, and if not, does it lead on to the answer?
+
+One forward pass of a cross-encoder gives both. Its first token feeds three gates (relevance,
+answer, link), and every passage token gets an answer score and a link score. A signal's logit is
+its gate plus the log-mean-exp of its token scores, so a passage is only sufficient when some
+words in it are the answer.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Encoding
+
+from cragway.knowledge.documents import Passage
+from cragway.models.delta import Delta
+from cragway.models.encoder import Encoder, load_encoder, on_cores
+from cragway.models.tensors import Floats, Tensors, load_tensors, softmax
+
+FORMAT = "cragway-evaluator/1"
+SHIPPED = Path(__file__).with_name("evaluator.safetensors")
+HEADS = "head."
+BRIDGE_FLOOR = 0.2  # Tokens beside the best link token join the bridge down to this share of it.
+
+
+@dataclass(frozen=True)
+class Pair:
+    question: str
+    passage: Passage
+    facts: tuple[str, ...] = ()
+    """What earlier hops established."""
+
+    def texts(self) -> tuple[str, str]:
+        return " | ".join((self.question, *self.facts)), self.lead + self.passage.text
+
+    @property
+    def lead(self) -> str:
+        return f"{self.passage.title}: " if self.passage.title else ""
+
+    def spans(self, tokens: Encoding) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Which tokens are the passage's text, and each one's start and end in that text."""
+        spans = np.array(tokens.offsets, np.intp) - len(self.lead)
+        second = np.array([sequence == 1 for sequence in tokens.sequence_ids])
+        inside = second & (spans[:, 1] > 0)
+        # Text that the tokenizer drops whole, such as control characters, leaves the last marker.
+        places = np.flatnonzero(inside) if inside.any() else np.array([len(spans) - 1])
+        return places, np.maximum(spans[places], 0)
+
+
+@dataclass(frozen=True)
+class Grade:
+    pair: Pair
+    confidence: float
+    """The probability that the passage, with the pair's facts, answers the question."""
+    relevance: float
+    """A logit: the passage is on the way to the answer."""
+    answer_shares: tuple[float, ...]
+    """For each strip, the probability that the answer is there, if it is in the passage."""
+    evaluator: str
+    answer: str = ""
+    """The words that most likely are the answer."""
+    link: float = 0.0
+    """The probability that it gives a fact that a further hop needs."""
+    link_strip: int = 0
+    bridge: str = ""
+    """The words by which the link leads on, such as a name."""
+    signals: tuple[float, ...] = ()
+    """What calibration turns into the confidence."""
+
+    @property
+    def passage(self) -> Passage:
+        return self.pair.passage
+
+    @property
+    def answer_strip(self) -> int:
+        return self.answer_shares.index(max(self.answer_shares))
+
+    @property
+    def fact(self) -> str:
+        return fact(self.passage, self.link_strip)
+
+
+def fact(passage: Passage, strip: int) -> str:
+    """A strip with its heading, which often holds its subject."""
+    return ": ".join((*passage.headings[-1:], passage.strips[strip].strip()))
+
+
+class Evaluator(Protocol):
+    identity: str
+
+    async def grade(self, pairs: Sequence[Pair]) -> list[Grade]: ...
+
+
+class LocalEvaluator:
+    def __init__(
+        self, encoder: Encoder, heads: Tensors, calibration: Sequence[float], identity: str
+    ) -> None:
+        self.identity = identity
+        self._encoder = encoder
+        self._heads = heads
+        self._calibration = calibration
+
+    @classmethod
+    def load(cls, path: Path, cache: Path) -> "LocalEvaluator":
+        heads, about = load_tensors(path, FORMAT, HEADS)
+        encoder = load_encoder(about["base"], cache, Delta(path, FORMAT, about["base_fingerprint"]))
+        identity = f"local:{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}"
+        return cls(encoder, heads, about["calibration"], identity)
+
+    async def grade(self, pairs: Sequence[Pair]) -> list[Grade]:
+        # Longest first, so that the cores finish together.
+        order = sorted(range(len(pairs)), key=lambda index: -len(pairs[index].passage.text))
+        grades = await on_cores(self._grade, (pairs[index] for index in order))
+        return [grades[place] for place in np.argsort(order)]
+
+    def _linear(self, name: str, x: Floats) -> Floats:
+        # Unlike `@`, vecdot starts no BLAS threads, which would compete for the cores.
+        y: Floats = np.vecdot(x[..., None, :], self._heads[f"{name}.weight"])
+        return y + self._heads[f"{name}.bias"]
+
+    def _grade(self, pair: Pair) -> Grade:
+        tokens = self._encoder.tokenize(*pair.texts())
+        states = self._encoder.states(tokens)
+        places, spans = pair.spans(tokens)
+        relevance, *gates = self._linear("gates", np.tanh(self._linear("pool", states[0])))
+        scores = self._linear("tokens", states[places]).T
+        answer, link = gates + np.logaddexp.reduce(scores, axis=1) - np.log(len(places))
+        ends = list(accumulate(map(len, pair.passage.strips)))
+        strips = np.searchsorted(ends, spans[:, 1])
+        answer_shares, link_shares = (np.bincount(strips, softmax(s), len(ends)) for s in scores)
+        link_strip = int(link_shares.argmax())
+
+        def words(strip: np.intp | int, logits: Floats) -> str:
+            first, last = _peak(np.where(strips == strip, softmax(logits), 0))
+            return _whole_words(pair.passage.text, spans[first, 0], spans[last, 1])
+
+        signals = (float(answer), float(relevance), float(bool(pair.facts)), 1.0)
+        return Grade(
+            pair,
+            confidence=round(sigmoid(float(np.dot(signals, self._calibration))), 4),
+            evaluator=self.identity,
+            relevance=float(relevance),
+            link=round(sigmoid(link), 4),
+            answer_shares=tuple(answer_shares.tolist()),
+            link_strip=link_strip,
+            bridge=words(link_strip, scores[1]),
+            answer=words(answer_shares.argmax(), scores[0]),
+            signals=signals,
+        )
+
+
+def sigmoid(logit: float) -> float:
+    return float(np.exp(-np.logaddexp(0, -logit)))
+
+
+def _peak(shares: Floats) -> tuple[int, int]:
+    first = last = int(shares.argmax())
+    floor = shares[first] * BRIDGE_FLOOR
+    while first > 0 and shares[first - 1] >= floor:
+        first -= 1
+    while last + 1 < len(shares) and shares[last + 1] >= floor:
+        last += 1
+    return first, last
+
+
+def _whole_words(text: str, start: int, end: int) -> str:
+    """Tokens are parts of words. Only scripts with letter case mark where a word ends."""
+    while start > 0 and text[start - 1].swapcase() != text[start - 1] and text[start].isalpha():
+        start -= 1
+    while end < len(text) and text[end].swapcase() != text[end]:
+        end += 1
+    return text[start:end].strip(" \n,.;:，。；：")
