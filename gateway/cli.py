@@ -1,0 +1,33 @@
+"""The `cragway` command."""
+
+import sys
+
+import typer
+
+from cragway.config.errors import CragwayError, InvalidInputError
+from cragway.gateway.commands import ask, keys, knowledge, policy, serve, train
+from cragway.gateway.commands.shell import complain
+
+app = typer.Typer(
+    help="Ask your documents a question. Get a cited answer, or an honest 'not found'.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(ask.ask)
+app.command()(knowledge.ingest)
+app.command()(serve.serve)
+app.add_typer(knowledge.app, name="kb")
+app.add_typer(policy.app, name="policy")
+app.add_typer(keys.app, name="keys")
+app.add_typer(train.classifier_app, name="classifier")
+app.add_typer(train.evaluator_app, name="evaluator")
+
+
+def main() -> None:
+    try:
+        app()
+    except (CragwayError, OSError) as error:
+        complain(f"error: {error}")
+        sys.exit(2 if isinstance(error, InvalidInputError) else 1)

@@ -1,0 +1,109 @@
+"""What the commands share: output, progress, and an open gateway."""
+
+from __future__ import annotations
+
+import logging
+import re
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from cragway.config.settings import Settings
+    from cragway.config.source import Source
+    from cragway.router import AsyncCragway
+
+Value = TypeVar("Value")
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Documents and file names may hold escape codes, which a terminal would obey."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def show(text: str = "") -> None:
+    print(printable(text))
+
+
+def complain(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def show_json(value: Any) -> None:
+    from pydantic_core import to_json
+
+    sys.stdout.buffer.write(to_json(value, indent=2) + b"\n")
+
+
+def settings() -> Settings:
+    """Also sends Cragway's notices, such as a download's size, to standard error."""
+    from cragway.config.settings import load_settings
+
+    log = logging.getLogger("cragway")
+    log.setLevel(logging.INFO)
+    log.handlers = [logging.StreamHandler()]
+    return load_settings()
+
+
+def with_gateway(
+    work: Callable[[AsyncCragway], Awaitable[Value]], gateway: AsyncCragway | None = None
+) -> Value:
+    import asyncio
+
+    from cragway.router import AsyncCragway
+
+    async def run() -> Value:
+        async with gateway or AsyncCragway(settings()) as opened:
+            await opened.parts.start()
+            return await work(opened)
+
+    return asyncio.run(run())
+
+
+def with_source(work: Callable[[Source], Awaitable[Value]]) -> Value:
+    """For commands that only touch the configuration, and so need not import the engine."""
+    import asyncio
+
+    from cragway.config.sources import open_source
+
+    async def run() -> Value:
+        source = open_source(settings())
+        try:
+            await source.start()
+            return await work(source)
+        finally:
+            await source.close()
+
+    return asyncio.run(run())
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal, and a line every tenth of the way elsewhere."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task, tenth = bar.add_task("Indexing"), 0
+
+    def advance(done: int, total: int) -> None:
+        nonlocal tenth
+        bar.update(task, completed=done, total=total)
+        if console.is_terminal:
+            bar.start()  # Not sooner: a first download draws bars of its own.
+        elif tenth < (tenth := done * 10 // total) < 10:
+            complain(f"Indexed {done:,} of {total:,} documents")
+
+    try:
+        yield advance
+    finally:
+        if console.is_terminal:
+            bar.stop()

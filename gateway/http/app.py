@@ -1,0 +1,73 @@
+"""The HTTP application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from cragway.config.errors import CragwayError, InvalidInputError, describe
+from cragway.gateway.http import documents, native, policies
+from cragway.gateway.http.context import Gateway
+from cragway.gateway.http.errors import ErrorReply, RefusedError, reply_to
+from cragway.gateway.http.guard import Guard
+from cragway.router import AsyncCragway
+
+health = APIRouter(tags=["health"])
+
+
+@health.get("/healthz")
+async def alive() -> dict[str, str]:
+    """The process is up."""
+    return {"status": "ok"}
+
+
+@health.get("/readyz")
+async def ready(gateway: Gateway) -> dict[str, str]:
+    """The models are loaded and the policies are known."""
+    gateway.parts.centre.snapshot()
+    return {"status": "ready"}
+
+
+async def _failed(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        problems = (
+            problem | {"loc": problem["loc"][1:] or ("body",)} for problem in error.errors()
+        )
+        error = InvalidInputError(describe(problems))
+    elif isinstance(error, HTTPException):
+        error = RefusedError(error.status_code, "bad_request", error.detail)
+    assert isinstance(error, CragwayError)
+    return reply_to(error, request.url.path)
+
+
+def create_app(gateway: AsyncCragway, *, exposed: bool = False) -> FastAPI:
+    """An `exposed` server needs a key on every request, even if none is left."""
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with gateway:
+            await gateway.parts.start()
+            await gateway.parts.load()
+            yield
+
+    app = FastAPI(
+        title="Cragway",
+        version=version("cragway"),
+        lifespan=lifespan,
+        redoc_url=None,
+        responses={"4XX": {"model": ErrorReply}, 503: {"model": ErrorReply}},
+    )
+    app.state.gateway = gateway
+    app.add_middleware(Guard, parts=gateway.parts, exposed=exposed)
+    for kind in (CragwayError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _failed)
+    app.include_router(health)
+    for module in (native, documents, policies):
+        # The guard checks the key. This only tells the OpenAPI document about it.
+        app.include_router(module.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    return app

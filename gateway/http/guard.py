@@ -1,0 +1,136 @@
+"""What every request passes before its body is read: origin, key, rate and size."""
+
+import ipaddress
+import math
+import time
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cragway.config.errors import CragwayError, UnknownKnowledgeBaseError
+from cragway.gateway.http.errors import RefusedError, reply_to
+from cragway.gateway.keys import Key, Right, find_key, has_keys
+from cragway.router.parts import Parts
+
+OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
+MAX_BODY_BYTES = 2_000_000
+MAX_UPLOAD_BYTES = 32_000_000
+UPLOAD_PATH = "/v1/kb/"
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def _is_local(address: str) -> bool:
+    try:
+        return is_loopback(urlsplit(address).hostname)
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Without a key, it is someone on this machine, who may do anything."""
+
+    key: Key | None
+
+    @property
+    def name(self) -> str:
+        return f"key {self.key.name} ({self.key.id})" if self.key else "keyless HTTP"
+
+    @property
+    def allowed(self) -> list[str] | None:
+        return self.key.kbs if self.key else None
+
+    def require(self, right: Right, kb: str | None = None) -> None:
+        if self.key and not self.key.may(right):
+            raise RefusedError(403, "forbidden", f"this key lacks the right to {right}")
+        if kb is not None and self.allowed is not None and kb not in self.allowed:
+            raise UnknownKnowledgeBaseError.named(kb)
+
+
+class Guard:
+    """Leaves the `Caller` in the request's state."""
+
+    def __init__(self, app: ASGIApp, parts: Parts, exposed: bool) -> None:
+        self._app = app
+        self._parts = parts
+        self._locked = exposed
+        self._buckets: dict[str, tuple[float, float]] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in OPEN_PATHS:
+            return await self._app(scope, receive, send)
+        try:
+            caller = self._admit(Headers(scope=scope))
+            uploads = scope["path"].startswith(UPLOAD_PATH) and (
+                not caller.key or caller.key.may("ingest")
+            )
+            receive = await _bounded(
+                scope, receive, MAX_UPLOAD_BYTES if uploads else MAX_BODY_BYTES
+            )
+        except CragwayError as error:
+            return await reply_to(error, scope["path"])(scope, receive, send)
+        scope.setdefault("state", {})["caller"] = caller
+        return await self._app(scope, receive, send)
+
+    def _admit(self, headers: Headers) -> Caller:
+        entries = self._parts.centre.snapshot().entries
+        self._locked = self._locked or has_keys(entries)  # Deleting the keys does not unlock it.
+        if not self._locked:
+            # A web page can reach a local server, by its own name too if it controls the DNS.
+            if not (
+                _is_local(f"//{headers.get('host')}")
+                and _is_local(headers.get("origin", "//localhost"))
+            ):
+                raise RefusedError(
+                    403, "forbidden", "without API keys, only a loopback Host and Origin are served"
+                )
+            return Caller(None)
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not token.strip():
+            raise RefusedError(401, "no_key", "send an API key as `Authorization: Bearer KEY`")
+        if not (key := find_key(token.strip(), entries)):
+            raise RefusedError(401, "invalid_key", "the API key is unknown or revoked")
+        self._spend(key)
+        return Caller(key)
+
+    def _spend(self, key: Key) -> None:
+        """A token bucket that holds one minute's requests."""
+        now, rate = time.monotonic(), key.per_minute / 60
+        left, then = self._buckets.get(key.id, (key.per_minute, now))
+        left = min(key.per_minute, left + (now - then) * rate)
+        if left < 1:
+            message = f"this key is limited to {key.per_minute} requests a minute"
+            raise RefusedError(429, "rate_limited", message, math.ceil((1 - left) / rate))
+        self._buckets[key.id] = left - 1, now
+
+
+async def _bounded(scope: Scope, receive: Receive, limit: int) -> Receive:
+    """Read the body here, so that a limit holds for chunked ones too, then hand it on."""
+    refusal = RefusedError(
+        413, "too_large", f"the request body is over the limit of {limit:,} bytes"
+    )
+    if int(Headers(scope=scope).get("content-length", 0)) > limit:
+        raise refusal
+    body, message = bytearray(), await receive()
+    while message["type"] == "http.request":
+        body += message.get("body", b"")
+        if len(body) > limit:
+            raise refusal
+        if not message.get("more_body"):
+            message = {"type": "http.request", "body": bytes(body)}
+            break
+        message = await receive()
+    unread = [message]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

@@ -1,0 +1,112 @@
+"""What a caller sends and gets back, through every interface."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from cragway.config.policy import Route
+from cragway.crag.stage import Step
+from cragway.crag.verdict import Verdict
+from cragway.knowledge.filters import Condition, Filter, Scalar
+from cragway.models.chat import Usage
+
+MAX_QUESTION_CHARS = 4000
+MAX_TURNS = 200
+MAX_TURN_CHARS = 50_000
+MAX_NAMED = 32
+
+Outcome = Literal["answered", "partial", "abstained"]
+Reason = Literal["not_found", "unsure", "needs_llm", "llm_unsure", "web_blocked", "deadline"]
+
+
+def _question(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    if len(text) > MAX_QUESTION_CHARS:
+        raise ValueError(f"it has {len(text):,} characters; the limit is {MAX_QUESTION_CHARS:,}")
+    return text.strip()
+
+
+# A length constraint also makes pydantic refuse lone surrogates, which no tokenizer takes.
+Text = Annotated[str, Field(min_length=0)]
+
+
+class Turn(BaseModel):
+    role: Literal["user", "assistant", "system"]
+    content: str = Field(max_length=MAX_TURN_CHARS)
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    question: Annotated[Text, AfterValidator(_question)]
+    kb: Text | Annotated[list[Text], Field(min_length=1, max_length=MAX_NAMED)] | None = Field(
+        None, description="One or more knowledge bases. Without it, the gateway chooses."
+    )
+    history: list[Turn] | None = Field(None, max_length=MAX_TURNS)
+    filter: Filter | Annotated[dict[str, Scalar | list[Scalar]], Field(max_length=32)] | None = (
+        Field(
+            None,
+            union_mode="left_to_right",
+            description="Metadata that a document must have; a list means any of.",
+        )
+    )
+    web: bool = Field(
+        True, description="False keeps this question off the web, whatever the policy."
+    )
+
+    @property
+    def conditions(self) -> Filter | None:
+        if not isinstance(self.filter, dict):
+            return self.filter
+        wanted = [
+            Condition(key=key, operator="is", value=value) for key, value in self.filter.items()
+        ]
+        return Filter(conditions=wanted) if wanted else None
+
+    @property
+    def named(self) -> list[str]:
+        return [self.kb] if isinstance(self.kb, str) else list(dict.fromkeys(self.kb or ()))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    n: int
+    origin: Literal["kb", "web"]
+    kb: str | None
+    document: str
+    title: str
+    text: str
+    url: str | None
+    score: float
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    trace_id: str
+    outcome: Outcome
+    reason: Reason | None
+    answer: str
+    route: Route
+    verdict: Verdict | None
+    confidence: float | None
+    evidence: list[Evidence]
+    considered: list[str]
+    steps: list[Step]
+    policy: dict[str, str]
+    usage: Usage
+    degraded: list[str]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The answer so far. It extends the previous draft, unless the LLM failed part-way."""
+
+    text: str
+
+
+Event = Step | Draft | Result
+Listener = Callable[[Event], None]

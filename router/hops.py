@@ -1,0 +1,58 @@
+"""Multi-hop without an LLM: follow the links that the evaluator finds."""
+
+from cragway.crag.evaluator import Grade
+from cragway.crag.stage import Finding, Lookup, Need, Stage
+from cragway.knowledge.text import keywords, terms
+
+LINKS_PER_HOP = 2  # Both sides of a comparison.
+PER_LINK = 4
+CARRIED = 2
+FOLLOW = 0.15  # The least link probability worth a hop, on the multi route.
+ESCALATE = 0.5  # And on the single route, where most questions have no chain at all.
+
+
+def links(stage: Stage, finding: Finding) -> list[Grade]:
+    """What the next hop would follow. Empty if there is to be none."""
+    multi = stage.policy.routes.multi
+    if not multi.enabled or finding.need.hop >= multi.max_hops or stage.budget.seconds <= 0:
+        return []
+    if finding.verdict == "correct":
+        return []
+    used = {link.passage for link in finding.need.chain}
+    fresh = sorted((g for g in finding.grades if g.passage not in used), key=lambda g: -g.link)
+    first = finding.need.hop == 1 and "multi" in stage.routes
+    if not fresh or fresh[0].link < (FOLLOW if first else ESCALATE):
+        return []
+    return [grade for grade in fresh[:LINKS_PER_HOP] if grade.link >= fresh[0].link / 2]
+
+
+def next_need(finding: Finding, found: list[Grade]) -> Need:
+    """Search for each bridge, with the words of the question that its link has not used up."""
+    need = finding.need
+    lookups = []
+    for link in found:
+        covered = set(terms(link.fact))
+        rest = [word for word in keywords(need.question) if not covered.issuperset(terms(word))]
+        lookups.append(Lookup(" ".join([link.bridge, *rest]), PER_LINK, link.bridge))
+    chain = (*need.chain, *found)
+    taken = {link.passage for link in (*need.chain, found[0])}
+    others = sorted(
+        (g for g in finding.grades if g.passage not in taken), key=lambda g: -g.relevance
+    )
+    carried = dict.fromkeys(grade.passage for grade in (*found[1:], *others[:CARRIED]))
+    return Need(need.question, lookups, need.hop + 1, chain, tuple(carried))
+
+
+async def follow(stage: Stage, question: str) -> list[Finding]:
+    """The first hop, and as many more as links call for. A single step that finds one escalates."""
+
+    def leads_on(finding: Finding) -> bool:
+        return bool(links(stage, finding))
+
+    findings = [await stage.seek(Need(question, [Lookup(question)]), leads_on)]
+    while found := links(stage, findings[-1]):
+        stage.record(findings[-1], "hop", found[0])
+        if "multi" not in stage.routes:
+            stage.routes += ("multi",)
+        findings.append(await stage.seek(next_need(findings[-1], found), leads_on))
+    return findings

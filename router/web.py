@@ -1,0 +1,76 @@
+"""The web fallback, and every reason not to take it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opentelemetry.trace import SpanKind
+
+from cragway.config import tracing
+from cragway.config.errors import OutageError
+from cragway.config.policy import Web
+from cragway.crag.privacy import is_allowed, is_private
+from cragway.crag.stage import CANDIDATES, Finding, Need, Stage
+from cragway.knowledge.documents import Content, Paragraph, cut
+from cragway.knowledge.web import WebSearch
+
+log = logging.getLogger(__name__)
+
+RESULT_CHARS = 4000
+_TRIGGERS = {
+    "never": (),
+    "when_incorrect": ("incorrect",),
+    "when_unsure": ("incorrect", "ambiguous"),
+}
+
+
+@dataclass
+class WebFallback:
+    provider: WebSearch
+    policies: Sequence[Web]
+    """Of every knowledge base that the question could have been meant for."""
+    blocked: bool = False
+
+    def _wanted(self, stage: Stage, finding: Finding) -> bool:
+        # After any outage the verdict may be the outage's doing, so the question stays inside.
+        healthy = not stage.budget.degraded and stage.budget.seconds > 0
+        return healthy and all(finding.verdict in _TRIGGERS[web.mode] for web in self.policies)
+
+    def _private(self, *texts: str) -> bool:
+        terms = [term for web in self.policies for term in web.blocked_terms]
+        self.blocked = any(is_private(text, terms) for text in texts)
+        return self.blocked
+
+    async def correct(self, stage: Stage, question: str, finding: Finding) -> Finding:
+        """Incorrect passages give way to the web's; ambiguous ones are merged with them."""
+        if not self._wanted(stage, finding) or self._private(*stage.rewriter.own_turns()):
+            return finding
+        finding = await stage.settle(finding, insist=True)  # A second opinion before it leaves.
+        if not self._wanted(stage, finding):
+            return finding
+        started = time.perf_counter()
+        query = await stage.rewriter.for_web()
+        if not self._wanted(stage, finding) or self._private(query):
+            return finding
+        domains = next((web.allow_domains for web in self.policies if web.allow_domains), [])
+        stage.record(finding, "web")
+        try:
+            with tracing.stage("web", stage.source, kind=SpanKind.CLIENT):
+                async with asyncio.timeout(stage.budget.seconds):
+                    results = await self.provider.search(query, domains)
+        except (OutageError, TimeoutError) as error:
+            log.warning("The web search failed: %s", error)
+            stage.budget.degrade("web")
+            return finding
+        cuts = [
+            cut(result.url, result.title, Content([Paragraph(result.text[:RESULT_CHARS])]))
+            for result in results
+            if is_allowed(result.url, self.policies)
+        ]
+        passages = sorted((p for passages in cuts for p in passages), key=lambda p: p.position)
+        need = Need(question, [], finding.need.hop, finding.need.chain)
+        grades = await stage.grade(Need(question, []), passages[:CANDIDATES])
+        kept = finding.grades if finding.verdict == "ambiguous" else ()
+        return await stage.settle(stage.conclude(need, [*kept, *grades], query, "web", started))
