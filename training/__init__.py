@@ -1,0 +1,1 @@
+"""The recipe for the evaluator: examples, fine-tuning and calibration."""

@@ -1,0 +1,126 @@
+"""Training examples for single-step questions: each question under both labels."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+from cragway.crag.evaluator import Pair, fact
+from cragway.crag.rewrite import with_context
+from cragway.knowledge.documents import Passage
+from cragway.knowledge.formats.tables import labelled
+from cragway.training.suites import Place, Question, Suite, overlap, strip_place
+
+SHORT_ANSWER = 80  # A longer answer is seldom stated only once, so removing it proves nothing.
+THINNED = 0.5  # Share of positives that lose another strip, so that length does not tell the label.
+STRAY_CONTEXT = 0.05  # Share of questions given an unrelated earlier turn, or a useless fact.
+
+
+@dataclass(frozen=True)
+class Example:
+    """A label of None is unknown, and is left out of the loss."""
+
+    pair: Pair
+    relevant: bool | None
+    answers: bool | None
+    links: bool | None = False
+    span: tuple[int, int] | None = None
+    """The answer if it answers, the bridge if it links."""
+
+
+def without(passage: Passage, *strips: int) -> Passage:
+    kept = (strip for index, strip in enumerate(passage.strips) if index not in strips)
+    return replace(passage, strips=tuple(kept))
+
+
+def pick(ranked: Sequence[Passage], random: Random) -> list[Passage]:
+    """One wrong passage, most often the one that retrieval ranks first."""
+    weights = [1 / rank for rank in range(1, len(ranked) + 1)]
+    return random.choices(ranked, weights) if ranked else []
+
+
+def hole(place: Place) -> Passage:
+    """The passage without its answer, wherever it repeats."""
+    strips = enumerate(place.passage.strips)
+    repeats = [index for index, strip in strips if len(place.text) > 3 and place.text in strip]
+    return without(place.passage, place.strip, *repeats)
+
+
+def single_examples(
+    suite: Suite, question: Question, retrieved: list[Passage], random: Random
+) -> Iterator[Example]:
+    found = _answer(suite, question) if question.answerable else _near(suite, question, random)
+    answer, miss = found
+    home = answer.passage if answer else miss
+    if question.answerable and not answer:
+        return
+    earlier = question.earlier
+    facts: tuple[str, ...] = ()
+    if not earlier and random.random() < STRAY_CONTEXT:
+        earlier = [random.choice(suite.train).question]
+    text = with_context(question.question, earlier)
+    stray = [fact(p, random.randrange(len(p.strips))) for p in pick(retrieved[1:], random)]
+    if random.random() < STRAY_CONTEXT and not any(a in "".join(stray) for a in question.answers):
+        facts = tuple(stray)
+    if answer:
+        answer = _thinned(answer, random) if random.random() < THINNED else answer
+        yield Example(
+            Pair(text, answer.passage, facts), True, True, span=(answer.start, answer.end)
+        )
+    if miss and miss.strips:
+        yield Example(Pair(text, miss, facts), None, False)
+    if miss and not answer:
+        return  # It has no positive to balance a second negative.
+    # Where the answer is long, neighbours under the same title may well answer too.
+    loose = bool(answer and not miss)
+    wrong = [
+        passage
+        for passage in retrieved
+        if not (home and (passage.document, passage.position) == (home.document, home.position))
+        and not (loose and home and passage.headings[:1] == home.headings[:1])
+        and not any(len(a) > 3 and a in passage.text for a in question.answers)
+    ]
+    for passage in pick(wrong, random):
+        yield Example(Pair(text, passage, facts), False, False)
+
+
+def _answer(suite: Suite, question: Question) -> tuple[Place | None, Passage | None]:
+    quotes = [support.text for support in question.supporting_sentences] or question.answers
+    found = (
+        suite.find(document, quote, question) for quote in quotes for document in question.gold
+    )
+    if not (place := next(filter(None, found), None)):
+        return None, None
+    exact = not question.supporting_sentences and len(place.text) < SHORT_ANSWER
+    return place, hole(place) if exact else None
+
+
+def _near(suite: Suite, question: Question, random: Random) -> tuple[Place | None, Passage | None]:
+    if not question.near:
+        return None, None
+    passages = suite.section(question.near[0], question.section)
+    near = max(passages, key=lambda passage: overlap(question, passage.text))
+    if not question.would_answer:
+        return None, near
+    strip, at = question.would_answer, random.randint(1, len(near.strips))
+    rows = [index for index, row in enumerate(near.strips) if row.count(": ") > 1]
+    if strip.startswith("|"):
+        if not rows:
+            return None, near
+        header = re.findall(r"(?:^|; )([^:;]+): ", near.strips[rows[0]])
+        strip, at = labelled(header, [strip.strip("| ").split("|")])[0].text, random.choice(rows)
+    strip = strip.removeprefix("- ") + ("" if strip.endswith("。") else " ")
+    filled = replace(near, strips=(*near.strips[:at], strip, *near.strips[at:]))
+    return strip_place(filled, at), near
+
+
+def _thinned(answer: Place, random: Random) -> Place:
+    """Not the strip before the answer, which may hold its subject."""
+    strips = answer.passage.strips
+    last = Place(answer.passage, answer.end - 1, answer.end).strip
+    spare = [index for index in range(len(strips)) if not answer.strip - 1 <= index <= last]
+    if not spare:
+        return answer
+    dropped = random.choice(spare)
+    shift = len(strips[dropped]) if dropped < answer.strip else 0
+    return Place(without(answer.passage, dropped), answer.start - shift, answer.end - shift)
