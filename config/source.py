@@ -37,6 +37,9 @@ class Source(Protocol):
     def place(self, key: str) -> str:
         """Where a person finds the key."""
 
+    def problem(self) -> str:
+        """What is wrong with the source and what to fix. Empty when it is healthy."""
+
 
 class FileSource:
     """`<key>.yaml` under one folder. A change shows at the next request."""
@@ -81,6 +84,13 @@ class FileSource:
 
     def place(self, key: str) -> str:
         return str(self._path(key))
+
+    def problem(self) -> str:
+        try:
+            self.entries()
+        except (ConfigurationError, OutageError) as error:
+            return str(error)
+        return ""
 
     def _path(self, key: str) -> Path:
         return self._paths().get(key, self._root / f"{key}.yaml")
