@@ -5,9 +5,10 @@ import hmac
 import secrets
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Literal
+from functools import lru_cache
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from cragway.config.errors import InvalidInputError, describe
 from cragway.config.files import decode, parse_yaml
@@ -16,6 +17,15 @@ from cragway.config.source import Entry, Source
 
 Right = Literal["ask", "ingest", "admin"]
 PREFIX = "cgw"
+MAX_KBS = 500  # With the longest names, the entry is still within the size that is read back.
+MAX_PER_MINUTE = 1_000_000_000
+
+
+def _printable(name: str) -> str:
+    """YAML refuses some control characters, so such a key could never be read back."""
+    if not name.isprintable():
+        raise ValueError("it holds a character that cannot be printed")
+    return name
 
 
 class Key(BaseModel):
@@ -23,12 +33,12 @@ class Key(BaseModel):
 
     format: Literal[1] = 1
     id: str
-    name: str = Field(min_length=1, max_length=100)
+    name: Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_printable)]
     sha256: str = Field(pattern="^[0-9a-f]{64}$")
-    kbs: list[str] | None
+    kbs: Annotated[list[str], Field(max_length=MAX_KBS)] | None
     """None means every knowledge base, present and future."""
     rights: list[Right]
-    per_minute: int = Field(gt=0)
+    per_minute: int = Field(gt=0, le=MAX_PER_MINUTE)
     created: datetime
     revoked: bool = False
 
@@ -41,6 +51,12 @@ def _hash(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
+def id_of(token: str) -> str:
+    """The part of a token that is no secret. An id gives itself."""
+    return token.removeprefix(f"{PREFIX}_").partition("_")[0]
+
+
+@lru_cache(maxsize=4096)  # Every request would otherwise parse YAML.
 def parse_key(entry: Entry | None) -> Key | None:
     """A damaged entry opens nothing."""
     try:
@@ -50,7 +66,7 @@ def parse_key(entry: Entry | None) -> Key | None:
 
 
 def find_key(token: str, entries: Mapping[str, Entry]) -> Key | None:
-    key = parse_key(entries.get("keys/" + token.removeprefix(f"{PREFIX}_").partition("_")[0]))
+    key = parse_key(entries.get(f"keys/{id_of(token)}"))
     return (
         key if key and not key.revoked and hmac.compare_digest(key.sha256, _hash(token)) else None
     )
@@ -88,6 +104,9 @@ async def create_key(
 async def revoke_key(source: Source, id_: str) -> None:
     while True:
         entry = source.entries().get(f"keys/{id_}")
+        if entry and not parse_key(entry):
+            place = source.place(f"keys/{id_}")
+            raise InvalidInputError(f"{place} is damaged, so it opens nothing already")
         if not (key := parse_key(entry)):
             raise InvalidInputError(f"there is no key {id_!r}; `cragway keys list` shows their ids")
         revoked = key.model_copy(update={"revoked": True})

@@ -54,9 +54,10 @@ def list_() -> None:
 
 
 @app.command()
-def revoke(id_: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+def revoke(id_: Annotated[str, typer.Argument(metavar="ID", help="Or the key itself.")]) -> None:
     """Refuse a key from now on."""
-    from cragway.gateway.keys import revoke_key
+    from cragway.gateway.keys import id_of, revoke_key
 
+    id_ = id_of(id_)
     shell.with_source(lambda source: revoke_key(source, id_))
     shell.show(f"Revoked {id_}")

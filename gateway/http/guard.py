@@ -1,6 +1,7 @@
 """What every request passes before its body is read: origin, key, rate and size."""
 
 import ipaddress
+import logging
 import math
 import time
 from dataclasses import dataclass
@@ -9,10 +10,13 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cragway.config.centre import Snapshot
 from cragway.config.errors import CragwayError, UnknownKnowledgeBaseError
 from cragway.gateway.http.errors import RefusedError, reply_to
 from cragway.gateway.keys import Key, Right, find_key, has_keys
 from cragway.router.parts import Parts
+
+log = logging.getLogger(__name__)
 
 OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
 MAX_BODY_BYTES = 2_000_000
@@ -32,6 +36,15 @@ def _is_local(address: str) -> bool:
         return is_loopback(urlsplit(address).hostname)
     except ValueError:
         return False
+
+
+def discreet_snapshot(parts: Parts) -> Snapshot:
+    """For a caller not yet known, as the cause of a failure may name a knowledge base."""
+    try:
+        return parts.centre.snapshot()
+    except CragwayError as error:
+        log.error("The configuration cannot be read: %s", error)
+        raise type(error)("the configuration cannot be read; the server's log says why") from None
 
 
 @dataclass(frozen=True)
@@ -81,14 +94,14 @@ class Guard:
         return await self._app(scope, receive, send)
 
     def _admit(self, headers: Headers) -> Caller:
-        entries = self._parts.centre.snapshot().entries
+        # A web page can reach a local server, by its own name too if it controls the DNS.
+        host, origin = headers.get("host"), headers.get("origin", "//localhost")
+        local = _is_local(f"//{host}") and _is_local(origin)
+        parts, trusted = self._parts, local and not self._locked
+        entries = (parts.centre.snapshot() if trusted else discreet_snapshot(parts)).entries
         self._locked = self._locked or has_keys(entries)  # Deleting the keys does not unlock it.
         if not self._locked:
-            # A web page can reach a local server, by its own name too if it controls the DNS.
-            if not (
-                _is_local(f"//{headers.get('host')}")
-                and _is_local(headers.get("origin", "//localhost"))
-            ):
+            if not local:
                 raise RefusedError(
                     403, "forbidden", "without API keys, only a loopback Host and Origin are served"
                 )
