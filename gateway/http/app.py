@@ -9,12 +9,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
 from cragway.config.errors import CragwayError, InvalidInputError, describe
-from cragway.gateway.http import documents, native, policies
+from cragway.gateway.http import dify, documents, mcp, native, openai, policies
 from cragway.gateway.http.context import Gateway
 from cragway.gateway.http.errors import ErrorReply, RefusedError, reply_to
-from cragway.gateway.http.guard import Guard
+from cragway.gateway.http.guard import Guard, discreet_snapshot
 from cragway.router import AsyncCragway
 
 health = APIRouter(tags=["health"])
@@ -29,11 +30,12 @@ async def alive() -> dict[str, str]:
 @health.get("/readyz")
 async def ready(gateway: Gateway) -> dict[str, str]:
     """The models are loaded and the policies are known."""
-    gateway.parts.centre.snapshot()
+    discreet_snapshot(gateway.parts)
     return {"status": "ready"}
 
 
 async def _failed(request: Request, error: Exception) -> JSONResponse:
+    headers = error.headers if isinstance(error, HTTPException) else None
     if isinstance(error, RequestValidationError):
         problems = (
             problem | {"loc": problem["loc"][1:] or ("body",)} for problem in error.errors()
@@ -42,15 +44,18 @@ async def _failed(request: Request, error: Exception) -> JSONResponse:
     elif isinstance(error, HTTPException):
         error = RefusedError(error.status_code, "bad_request", error.detail)
     assert isinstance(error, CragwayError)
-    return reply_to(error, request.url.path)
+    reply = reply_to(error, request.scope["path"])
+    reply.headers.update(headers or {})
+    return reply
 
 
 def create_app(gateway: AsyncCragway, *, exposed: bool = False) -> FastAPI:
     """An `exposed` server needs a key on every request, even if none is left."""
+    tools = mcp.Endpoint(gateway)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with gateway:
+        async with gateway, tools.manager.run():
             await gateway.parts.start()
             await gateway.parts.load()
             yield
@@ -60,6 +65,7 @@ def create_app(gateway: AsyncCragway, *, exposed: bool = False) -> FastAPI:
         version=version("cragway"),
         lifespan=lifespan,
         redoc_url=None,
+        redirect_slashes=False,  # Behind a TLS proxy, a redirect would lead to plain HTTP.
         responses={"4XX": {"model": ErrorReply}, 503: {"model": ErrorReply}},
     )
     app.state.gateway = gateway
@@ -67,7 +73,9 @@ def create_app(gateway: AsyncCragway, *, exposed: bool = False) -> FastAPI:
     for kind in (CragwayError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _failed)
     app.include_router(health)
-    for module in (native, documents, policies):
+    for module in (native, openai, dify, documents, policies):
         # The guard checks the key. This only tells the OpenAPI document about it.
         app.include_router(module.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    for path in mcp.PATHS:
+        app.router.routes.append(Route(path, tools))
     return app

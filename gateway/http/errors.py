@@ -35,6 +35,7 @@ _STATUSES = {
     InvalidInputError: 422,
     ConfigurationError: 409,
     OutageError: 503,
+    CragwayError: 500,
 }
 _DIFY_CODES = {
     "no_key": 1001,
@@ -56,6 +57,8 @@ def reply_to(error: CragwayError, path: str) -> JSONResponse:
     else:
         status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
         wait = int(status == 503)
+    if path == DIFY_PATH and error.code == "invalid_key":
+        status = 403  # After a 401, older versions of Dify register a wrong key as good.
     headers = {"Retry-After": str(wait)} if wait else {}
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
