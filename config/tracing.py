@@ -17,6 +17,11 @@ _stage_seconds = meter.create_histogram(
 )
 
 
+def kb_label(names: str) -> str:
+    """A caller picks any subset in any order, so several names must share one label."""
+    return "*" if "," in names else names
+
+
 @contextmanager
 def stage(
     name: str,
@@ -26,12 +31,15 @@ def stage(
     title: str = "",
     kind: SpanKind = SpanKind.INTERNAL,
 ) -> Iterator[Span]:
-    """A span, and a latency sample. Only an error's type is recorded: its text may quote a user."""
+    """A span, and a latency sample. Only an error's type is recorded: its text may quote a user.
+
+    `kb` holds the names of knowledge bases that exist, joined by commas.
+    """
     started = time.perf_counter()
     with tracer.start_as_current_span(
         title or name,
         kind=kind,
-        attributes=attributes,
+        attributes={"cragway.kb": kb, **(attributes or {})} if kb else attributes,
         record_exception=False,
         set_status_on_exception=False,
     ) as span:
@@ -42,7 +50,8 @@ def stage(
             span.set_status(StatusCode.ERROR)
             raise
         finally:
-            _stage_seconds.record(time.perf_counter() - started, {"stage": name, "kb": kb})
+            labels = {"stage": name, "kb": kb_label(kb)}
+            _stage_seconds.record(time.perf_counter() - started, labels)
 
 
 def trace_id() -> str:

@@ -56,12 +56,14 @@ def with_gateway(
 ) -> Value:
     import asyncio
 
+    from cragway.config import telemetry
     from cragway.router import AsyncCragway
 
     async def run() -> Value:
         async with gateway or AsyncCragway(settings()) as opened:
-            await opened.parts.start()
-            return await work(opened)
+            with telemetry.installed(opened.parts.settings):
+                await opened.parts.start()
+                return await work(opened)
 
     return asyncio.run(run())
 
@@ -70,10 +72,12 @@ def with_source(work: Callable[[Source], Awaitable[Value]]) -> Value:
     """For commands that only touch the configuration, and so need not import the engine."""
     import asyncio
 
+    from cragway.config.centre import Centre
     from cragway.config.sources import open_source
 
     async def run() -> Value:
         source = open_source(settings())
+        Centre(source, quiet=True)  # It listens, and remembers each good policy that passes.
         try:
             await source.start()
             return await work(source)
