@@ -14,8 +14,8 @@ from cragway.models.tensors import Floats, Tensors, softmax
 FORMAT = "cragway-classifier/1"
 SHIPPED = Path(__file__).with_name("classifier.safetensors")
 ROUTES: tuple[Route, ...] = get_args(Route)
-# Skipping retrieval is the costly error. On held-out company questions this is the lowest value
-# that sends under 1% of those that need documents down the direct path.
+# Skipping retrieval is the costly error. On held-out companies, this sends 0.5% of the questions
+# that need documents down the direct path, and 87% of those that do not.
 SURE_DIRECT = 0.7
 
 

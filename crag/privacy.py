@@ -14,7 +14,7 @@ _PRIVATE = re.compile(
     r"|(?i:password|passwd|passcode|secret|token|api[ _-]?key|密码|口令|密钥)"
     r"\s*(?:[:=]|是(?![什多啥否]))"
     r"|(?i:password|passcode|secret|token|key|pin)(?: is)? +\S{0,40}\d"
-    r"|-----BEGIN |AKIA[A-Z0-9]{12}|\b(?:sk|pk|rk|ghp|gho|glpat|xox[a-z])[-_]\w{6}|://[^\s/@]+@"
+    r"|-----BEGIN |AKIA[A-Z0-9]{12}|\b(?:sk|pk|rk|ghp|gho|glpat|xox[a-z])[-_][\w-]{6}|://[^\s/@]+@"
     # A long run of letters and digits, as in most tokens.
     r"|(?<![\w+/=-])(?=[A-Za-z_+/=-]*\d)(?=[\d_+/=-]*[A-Za-z])[A-Za-z0-9_+/=]{20}",
     re.ASCII,

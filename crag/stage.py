@@ -114,7 +114,7 @@ class Stage:
         """One hop. The caller records its last attempt, knowing what comes next."""
         with stage("hop", self.source, {"cragway.hop": need.hop}):
             finding, tried = await self.attempt(need, need.lookups), {need.lookups[0].text}
-            while finding.verdict != "correct" and not leads_on(finding):
+            while not leads_on(finding):
                 finding = await self.settle(finding)
                 if finding.verdict == "correct" or not self._may_rewrite():
                     break

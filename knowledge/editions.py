@@ -20,7 +20,7 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
-_YEAR = _pattern(r"(?<!\d)(?:19|20)\d\d(?!\d)")
+_YEAR = _pattern(r"(?<![\d£$€¥￥])(?:19|20)\d\d(?![\d元])")
 _DATES = [
     _pattern(r"(?P<year>\d{4})\s*[-/.年]\s*(?P<month>\d\d?)(?:\s*[-/.月]\s*(?P<day>\d\d?))?(?!\d)"),
     _pattern(rf"{_MONTH}\s+(?P<day>\d\d?)(?:st|nd|rd|th)?,?\s+(?P<year>\d{{4}})"),

@@ -15,7 +15,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 # Lower than the customary 60: with a handful of candidates graded, a first place on one list must
 # beat middling places on both.
-FUSION_OFFSET = 5
+FUSION_OFFSET = 3
 DEPTH = 30  # How far down each ranking fusion looks.
 MAX_TERMS = 256  # In two fields, this stays under Lucene's limit of 1,024 clauses.
 VECTOR_WEIGHT = 1.0

@@ -9,7 +9,7 @@ from cragway.crag.refine import choose, recompose
 from cragway.crag.stage import Finding, Stage
 from cragway.router.contract import Evidence, Result
 
-CITATION = re.compile(r"(?<![A-Za-z_])[\[【](\d{1,3}(?: ?[,，] ?\d{1,3})*)[\]】]")
+CITATION = re.compile(r"[\[【](\d{1,3}(?: ?[,，] ?\d{1,3})*)[\]】]")
 MAX_PASSAGES = 3
 # A strip's least share of the answer, and the width that one passage may take.
 EVIDENCE_SHARE, EVIDENCE_ROOM = 0.02, 600
@@ -80,7 +80,7 @@ def _evidence(n: int, grade: Grade, text: str, score: float) -> Evidence:
 
 def _cited(text: str, n: int) -> str:
     """A document's own footnote marks would read as citations, so they get round brackets."""
-    text = CITATION.sub(r"(\1)", text)
+    text = re.sub(rf"(?<![A-Za-z_]){CITATION.pattern}", r"(\1)", text)  # But not argv[1].
     body = text.rstrip(".。")
     return f"{body} [{n}]{text[len(body) :]}"
 

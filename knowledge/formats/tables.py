@@ -49,14 +49,19 @@ def csv_grid(data: bytes) -> list[list[str]]:
             text, separator = rest, first[-1]
         else:
             separator = max(SEPARATORS, key=lambda candidate: _regularity(text, candidate))
-        return list(csv.reader(io.StringIO(text), delimiter=separator, strict=True))
+        return list(
+            csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+        )
     except csv.Error as error:
         raise InvalidInputError(f"invalid CSV ({error}); check its quotation marks") from None
 
 
 def _regularity(text: str, separator: str) -> tuple[int, int]:
     """How many rows agree on having several columns, and on how many."""
-    rows = islice(filter(None, csv.reader(io.StringIO(text), delimiter=separator)), SAMPLE_ROWS)
+    rows = islice(
+        filter(None, csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)),
+        SAMPLE_ROWS,
+    )
     sizes = Counter(len(row) for row in rows)
     agreed = max(((count, size) for size, count in sizes.items() if size > 1), default=(0, 0))
     return agreed if agreed[0] * 2 >= sizes.total() else (0, 0)

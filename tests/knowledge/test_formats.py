@@ -1,0 +1,215 @@
+import datetime
+import io
+import json
+import os
+import zipfile
+
+import docx
+import openpyxl
+import pytest
+from PIL import Image
+from reportlab.lib.styles import getSampleStyleSheet
+from reportlab.lib.utils import ImageReader
+from reportlab.pdfgen.canvas import Canvas
+from reportlab.platypus import Paragraph, SimpleDocTemplate
+
+from cragway.config.errors import InvalidInputError
+from cragway.knowledge.formats import office
+from cragway.knowledge.sources import survey
+
+ROWS = "Site: Leeds; Cap: 1,200\nSite: York; Cap: 90"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def passages(name, data):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        found = survey([tmp_path / name])
+        for cause in found.failed.values():
+            raise InvalidInputError(cause)
+        return [p for source in found.sources for p in source.passages(source.content())]
+
+    return passages
+
+
+def shown(passages):
+    return [(passage.title, passage.text) for passage in passages]
+
+
+def saved(document):
+    file = io.BytesIO()
+    document.save(file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("save", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+def test_markdown(read, save):
+    text = (
+        "---\nowner: Finance\n---\n# Travel\n\n## Caps\n\nUse **one** [form](https://example.com/f)"
+        " for <name>.<!-- draft -->\n\n| Site | Cap |\n|-|-|\n| Leeds | 1,200 |\n| York | 90 |\n"
+    )
+    passages = read("travel.MD", save(text))
+    assert shown(passages) == [
+        ("Travel > Caps", f"Use one form (https://example.com/f) for <name>.\n{ROWS}")
+    ]
+    assert passages[0].metadata == {"owner": "Finance"}
+
+
+def test_plain_text_keeps_inline_marks(read):
+    assert shown(read("box_sizes.txt", "It is 2*3*4 cm,\n    or `so`.")) == [
+        ("box sizes", "It is 2*3*4 cm, or `so`.")
+    ]
+
+
+def test_html(read):
+    page = """<title>Intranet</title><nav>Home</nav><script>x()</script><h1>Travel</h1><h2>Caps</h2>
+    <div>Café <b>rates</b> apply.<p hidden>Old.</p></div><table><tr><th>Area<th>Site<th>Cap
+    <tr><td rowspan=2>North<td>Leeds<td>120<tr><td>York<td>90</table>"""
+    rows = "Area: North; Site: Leeds; Cap: 120\nArea: North; Site: York; Cap: 90"
+    assert shown(read("a.html", page)) == [("Travel > Caps", f"Café rates apply.\n{rows}")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Site,Cap\nLeeds,"1,200"\nYork,90',
+        "\ufeffSite;Cap\r\nLeeds;1,200\r\n;\r\nYork;90\r\n",
+        "\n\nSite\tCap\nLeeds\t1,200\n\nYork\t90\n",
+        "sep=;\nSite;Cap\nLeeds;1,200\nYork;90",
+        'Site, Cap,\n"Leeds", "1,200",\nYork, 90,',
+    ],
+)
+def test_csv_as_people_save_it(read, text):
+    assert read("caps.csv", text)[0].text == ROWS
+
+
+@pytest.mark.parametrize("title", ["Hotel caps\n\n", "Hotel caps;\n;\n"])
+def test_a_title_above_the_header(read, title):
+    assert (
+        read("caps.csv", f"{title}Site;Cap\nLeeds;1,200\nYork;90")[0].text == f"Hotel caps\n{ROWS}"
+    )
+
+
+def test_every_row_of_a_long_table_keeps_its_header(read):
+    passages = read("a.csv", "Part,Price\n" + "".join(f"P{n},{n}\n" for n in range(300)))
+    assert len(passages) > 3
+    assert [s.strip() for p in passages for s in p.strips] == [
+        f"Part: P{n}; Price: {n}" for n in range(300)
+    ]
+
+
+def test_xlsx_shows_cells_as_formatted(read):
+    book = openpyxl.Workbook()
+    sheet = book.active
+    sheet.title = "Rates"
+    for row in (
+        ["Our rates"],
+        [],
+        ["From", "Share", "Fee"],
+        [datetime.date(2026, 2, 1), 0.15, 12.5],
+    ):
+        sheet.append(row)
+    sheet["B4"].number_format, sheet["C4"].number_format = "0%", '"£"0.00'
+    secret = book.create_sheet("Salaries")
+    secret.append(["Hidden"])
+    secret.sheet_state = "hidden"
+    assert shown(read("a.xlsx", saved(book))) == [
+        ("Rates", "Our rates\nFrom: 2026-02-01; Share: 15%; Fee: £12.5")
+    ]
+
+
+def test_docx(read):
+    document = docx.Document()
+    document.add_heading("Travel", 0)
+    document.add_heading("Caps", 1)
+    document.add_paragraph("Book early.")
+    table = document.add_table(3, 2)
+    for cell, text in zip(
+        table._cells, ["Site", "Cap", "Leeds", "1,200", "York", "90"], strict=True
+    ):
+        cell.text = text
+    assert shown(read("a.docx", saved(document))) == [("Travel > Caps", f"Book early.\n{ROWS}")]
+
+
+def test_pdf_headings_and_wrapped_lines(read):
+    styles, file = getSampleStyleSheet(), io.BytesIO()
+    long = "Book through the portal well before you plan to travel, " * 3 + "and keep Receipts."
+    parts = [
+        ("Travel", "h1"),
+        ("Booking", "h2"),
+        (long, "Normal"),
+        ("Taxis", "h2"),
+        ("After nine.", "Normal"),
+    ]
+    SimpleDocTemplate(file).build([Paragraph(text, styles[style]) for text, style in parts])
+    passages = read("a.pdf", file.getvalue())
+    assert shown(passages) == [("Travel > Booking", long), ("Travel > Taxis", "After nine.")]
+
+
+def scanned_pdf():
+    file = io.BytesIO()
+    canvas = Canvas(file)
+    canvas.drawImage(ImageReader(Image.new("L", (9, 9))), 0, 0)
+    canvas.save()
+    return file.getvalue()
+
+
+def test_json_lines(read):
+    record = {"id": 7, "Title": "Fees", "text": "Line\u2028one.", "team": "ops"}
+    (passage,) = read("a.jsonl", f"\n{json.dumps(record, ensure_ascii=False)}\r\n")
+    assert (passage.document, passage.title, passage.metadata) == ("7", "Fees", {"team": "ops"})
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.txt", "年假".encode("gbk"), "not UTF-8"),
+        ("a.csv", "a,b".encode("utf-16-le"), "not UTF-8"),
+        ("a.csv", 'a,b\n1,"2\n3,4', "quotation marks"),
+        ("a.pdf", scanned_pdf(), "scanned"),
+        ("a.pdf", b"%PDF-1.4 broken", "damaged"),
+        ("a.docx", b"not a zip", "not an Office file"),
+        ("a.jsonl", '{"id": 1, "text": "a"}\n{"id": 2', "line 2 is not JSON"),
+        ("a.jsonl", '{"text": "a"}', 'line 1 needs an "id"'),
+        ("a.html", "<div>" * 5000 + "deep", "invalid HTML"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_an_unreadable_file_names_its_cause(read, name, data, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        read(name, data)
+
+
+def test_an_archive_that_unpacks_too_far_is_refused(read, monkeypatch):
+    monkeypatch.setattr(office, "MAX_UNPACKED_BYTES", 1000)
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("word/document.xml", "0" * 2000)
+    with pytest.raises(InvalidInputError, match="the limit is 1,000"):
+        read("a.docx", file.getvalue())
+
+
+def test_hidden_files_and_links_that_leave_the_folder_are_left_out(tmp_path):
+    docs = tmp_path / "docs"
+    for name in (
+        "docs/a.md",
+        "docs/sub/b.md",
+        "docs/.git/c.md",
+        "docs/.d.md",
+        "docs/~$e.docx",
+        "out/f.md",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("Text.")
+    for link, target in {
+        "f.md": "../out/f.md",
+        "out": "../out",
+        "d.md": ".d.md",
+        "loop": ".",
+        "same.md": "a.md",
+    }.items():
+        (docs / link).symlink_to(target)
+    os.mkfifo(docs / "pipe.txt")
+    found = survey([docs])
+    assert [source.id for source in found.sources] == ["a.md", "same.md", "sub/b.md"]
+    assert found.failed == {docs / "pipe.txt": "not a regular file"}
