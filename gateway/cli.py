@@ -5,7 +5,7 @@ import sys
 import typer
 
 from cragway.config.errors import CragwayError, InvalidInputError
-from cragway.gateway.commands import ask, keys, knowledge, policy, serve, train
+from cragway.gateway.commands import ask, doctor, keys, knowledge, policy, serve, train
 from cragway.gateway.commands.shell import complain
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(ask.ask)
 app.command()(knowledge.ingest)
 app.command()(serve.serve)
+app.command()(doctor.doctor)
 app.add_typer(knowledge.app, name="kb")
 app.add_typer(policy.app, name="policy")
 app.add_typer(keys.app, name="keys")

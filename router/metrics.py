@@ -1,5 +1,7 @@
 """What each result adds to the trace and the metrics."""
 
+from collections.abc import Mapping
+
 from opentelemetry.trace import Span
 
 from cragway.config.tracing import kb_label, meter
@@ -36,7 +38,7 @@ def record(span: Span, result: Result, question: str | None) -> None:
     _count(result, labels)
 
 
-def _count(result: Result, labels: dict[str, str]) -> None:
+def _count(result: Result, labels: Mapping[str, str]) -> None:
     """A question counts once for each knowledge base that was searched, which share its tokens."""
     searched = list(result.policy) if result.verdict else []
     kbs = searched or [kb_label(",".join(result.policy))]
@@ -44,7 +46,7 @@ def _count(result: Result, labels: dict[str, str]) -> None:
     # An answer from the web must not hide a gap in the documents.
     own = web.verdict if web else result.verdict
     for kb in kbs:
-        _requests.add(1, labels | {"kb": kb})
+        _requests.add(1, {**labels, "kb": kb})
         _web.add(int(web is not None), {"kb": kb})
         _tokens.add(result.usage.prompt_tokens / len(kbs), {"kb": kb, "type": "input"})
         _tokens.add(result.usage.completion_tokens / len(kbs), {"kb": kb, "type": "output"})
