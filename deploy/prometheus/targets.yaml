@@ -1,0 +1,1 @@
+- targets: ["gateway:8000"]
