@@ -1,8 +1,10 @@
 """Reading and writing the small files that people edit."""
 
+import json
 import os
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -47,14 +49,35 @@ class _StrictLoader(yaml.SafeLoader):
         return node
 
 
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise InvalidInputError(f"the key {key!r} is given twice")
+    return mapping
+
+
+def shallow(value: Any, depth: int = 1) -> Any:
+    """The value, unless it is nested too deeply."""
+    if depth > MAX_YAML_DEPTH:
+        raise InvalidInputError(f"nested deeper than {MAX_YAML_DEPTH} levels")
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            shallow(inner, depth + 1)
+    return value
+
+
 def parse_yaml(text: str) -> Any:
+    """YAML or JSON. PyYAML misreads some JSON: tabs, `1e-1`, and escaped emoji."""
     if len(text) > MAX_YAML_CHARS:
         raise InvalidInputError(
             f"{len(text):,} characters of YAML; the limit is {MAX_YAML_CHARS:,}"
         )
+    with suppress(ValueError, RecursionError):
+        return shallow(json.loads(text, object_pairs_hook=_unique))
     try:
         return yaml.load(text, _StrictLoader)
-    except (yaml.YAMLError, ValueError) as error:
+    # PyYAML lets the last three out for a value that does not fit its tag, as in `!!bool x`.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:
         raise InvalidInputError(f"invalid YAML: {' '.join(str(error).split())}") from None
 
 
@@ -67,15 +90,17 @@ def naming(source: object) -> Iterator[None]:
         raise InvalidInputError(f"{source}: {error}") from None
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader sees the old content or the new, even after a crash."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def write_atomically(path: Path, data: bytes, *, private: bool = False, sync: bool = True) -> None:
+    """A reader sees the old content or the new; with `sync`, even after a power cut."""
+    path.parent.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid4().hex}.tmp")
     try:
+        draft.touch(0o600 if private else 0o666)
         with draft.open("wb") as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

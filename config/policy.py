@@ -74,6 +74,8 @@ class Judge(_Part):
 
 
 class Policy(_Part):
+    """How one knowledge base is answered. A key that is left out is inherited."""
+
     format: Literal[1] = 1
     thresholds: Thresholds = Thresholds()
     routes: Routes = Routes()
@@ -127,10 +129,23 @@ DEFAULTS: Layer = dict(flatten(Policy().model_dump()))
 
 
 def parse_layer(text: str) -> Layer:
-    tree = parse_yaml(text)
+    return checked(as_layer(parse_yaml(text)))
+
+
+def as_layer(tree: Any) -> Layer:
+    """Whatever it sets, known or not."""
     if not isinstance(tree, dict | None):
         raise InvalidInputError("a policy is a mapping, such as `thresholds: {correct: 0.8}`")
-    return checked(dict(flatten(tree or {})))
+    layer: Layer = {}
+    for path, value in flatten(tree or {}):
+        if path in layer:
+            raise InvalidInputError(f"the key {path!r} is given twice")
+        layer[path] = value
+    return layer
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Policy.model_json_schema()
 
 
 def checked(layer: Layer) -> Layer:

@@ -5,4 +5,11 @@ from cragway.config.source import FileSource, Source
 
 
 def open_source(settings: Settings) -> Source:
-    return FileSource(settings.home / "policies")
+    home = settings.home
+    if not settings.consul:
+        return FileSource(home / "policies", home / "snapshots" / "files")
+    from cragway.config.consul_source import ConsulSource
+
+    return ConsulSource(
+        settings.consul, home / "snapshots", lambda: [p.name for p in home.glob("indexes/[!.]*")]
+    )

@@ -68,18 +68,25 @@ def with_gateway(
     return asyncio.run(run())
 
 
-def with_source(work: Callable[[Source], Awaitable[Value]]) -> Value:
-    """For commands that only touch the configuration, and so need not import the engine."""
+def with_source(work: Callable[[Source], Awaitable[Value]], *, or_snapshot: bool = False) -> Value:
+    """For commands that only touch the configuration, and so need not import the engine.
+    It fails if Consul cannot be read, unless a snapshot will do."""
     import asyncio
 
     from cragway.config.centre import Centre
+    from cragway.config.errors import OutageError
     from cragway.config.sources import open_source
 
     async def run() -> Value:
         source = open_source(settings())
         Centre(source, quiet=True)  # It listens, and remembers each good policy that passes.
+        logging.getLogger("cragway.config.consul_source").disabled = True  # Said once, below.
         try:
             await source.start()
+            if problem := source.problem():
+                if not or_snapshot:
+                    raise OutageError(problem)
+                complain(f"warning: {problem}")
             return await work(source)
         finally:
             await source.close()
