@@ -7,9 +7,9 @@ committed passage uses, so Tantivy's commit alone decides what exists, even afte
 import asyncio
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
@@ -19,36 +19,26 @@ import numpy as np
 from numpy.typing import NDArray
 from tantivy import DocAddress, Document, Index, Occur, Query, Schema, SchemaBuilder
 
-from cragway.config.errors import ConfigurationError, OutageError
+from cragway.config.errors import OutageError
 from cragway.config.files import write_atomically
 from cragway.knowledge.documents import Passage
 from cragway.knowledge.editions import Edition, Editions
 from cragway.knowledge.filters import Filter, tag, tags
+from cragway.knowledge.shelf import (
+    Entry,
+    Origin,
+    check_embedder,
+    check_format,
+    new_manifest,
+    searchable,
+)
 from cragway.knowledge.store import VECTOR_WEIGHT, Search, Wording, fuse
-from cragway.knowledge.text import terms
 from cragway.models.embedder import Embedder
 from cragway.models.tensors import Floats
 
 FORMAT = 1
 MANIFEST = "index.json"
 WRITER_BYTES = 50_000_000
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a stored document came from, and its content's digest at the time."""
-
-    file: str
-    digest: str
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One document, ready to store."""
-
-    origin: Origin
-    edition: Edition | None
-    passages: Sequence[Passage]
 
 
 def _schema() -> Schema:
@@ -81,11 +71,7 @@ def _storage(folder: Path) -> Iterator[None]:
 def read_manifest(folder: Path) -> dict[str, Any]:
     with _storage(folder):
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-    if manifest["format"] != FORMAT:
-        raise ConfigurationError(
-            f"the index of {folder.name} has format {manifest['format']}, and this Cragway reads "
-            f"format {FORMAT}; upgrade Cragway"
-        )
+    check_format(folder.name, manifest, FORMAT)
     return manifest
 
 
@@ -101,13 +87,7 @@ class Snapshot:
             self._searcher = index.searcher()
 
     def check(self, embedder: Embedder) -> None:
-        if self.manifest["fingerprint"] != embedder.fingerprint:
-            name = self._folder.name
-            raise ConfigurationError(
-                f"{name} was indexed with the embedder {self.manifest['embedder']}, and "
-                f"{embedder.name} has other weights; set CRAGWAY_EMBEDDER back, or run "
-                f"`cragway kb delete {name}` and ingest again"
-            )
+        check_embedder(self._folder.name, self.manifest, embedder)
 
     @property
     def passage_count(self) -> int:
@@ -125,8 +105,9 @@ class Snapshot:
     def editions(self) -> Editions:
         return Editions(Edition(**stored) for stored in self._all("edition"))
 
-    def origins(self) -> dict[str, Origin]:
-        return {stored.pop("id"): Origin(**stored) for stored in self._all("origin")}
+    def origins(self, ids: Collection[str] | None = None) -> dict[str, Origin]:
+        among = [] if ids is None else [Query.term_set_query(SCHEMA, "document", [*ids])]
+        return {stored.pop("id"): Origin(**stored) for stored in self._all("origin", *among)}
 
     def search(self, search: Search) -> list[Passage]:
         if not self.passage_count:
@@ -195,9 +176,10 @@ class Snapshot:
         stored: dict[str, Any] = json.loads(self._searcher.doc(address)[field][0])
         return stored
 
-    def _all(self, field: str) -> list[dict[str, Any]]:
+    def _all(self, field: str, *among: Query) -> list[dict[str, Any]]:
+        query = Query.boolean_query([(Occur.Must, q) for q in (_term("has", field), *among)])
         with _storage(self._folder):
-            return [self._stored(address, field) for address in self._matches(_term("has", field))]
+            return [self._stored(address, field) for address in self._matches(query)]
 
     def _passage(self, row: int) -> Passage:
         return Passage.from_stored(self._stored(self._matches(_term("row", row), 1)[0], "passage"))
@@ -254,7 +236,7 @@ class Writer:
                     file.write(vector.tobytes())
                 file.flush()
                 os.fsync(file.fileno())
-            for document in [*drop, *(entry.passages[0].document for entry in entries)]:
+            for document in [*drop, *(entry.id for entry in entries)]:
                 self._writer.delete_documents_by_term("document", document)
             placed = ((entry, passage) for entry in entries for passage in entry.passages)
             for row, (entry, passage) in zip(rows, placed, strict=True):
@@ -270,13 +252,7 @@ def _create(folder: Path, embedder: Embedder) -> None:
     (folder / "text").mkdir(parents=True, exist_ok=True)
     (folder / "vectors.f32").touch()
     Index(SCHEMA, str(folder / "text"))
-    manifest = {
-        "format": FORMAT,
-        "embedder": embedder.name,
-        "fingerprint": embedder.fingerprint,
-        "dimensions": embedder.dimensions,
-    }
-    write_atomically(folder / MANIFEST, json.dumps(manifest).encode())
+    write_atomically(folder / MANIFEST, json.dumps(new_manifest(FORMAT, embedder)).encode())
 
 
 def _indexed(row: int, entry: Entry, passage: Passage) -> Document:
@@ -288,8 +264,8 @@ def _indexed(row: int, entry: Entry, passage: Passage) -> Document:
     document = Document()
     document.add_unsigned("row", row)
     document.add_text("document", passage.document)
-    document.add_text("heading", " ".join(terms(passage.title)))
-    document.add_text("body", " ".join(terms(f"{passage.title}\n{passage.text}")))
+    for field, words in searchable(passage).items():
+        document.add_text(field, words)
     for text in tags(passage.metadata):
         document.add_text("tag", text)
     for field, value in stored.items():

@@ -1,4 +1,4 @@
-"""Metadata filters. Stores index each value as a tag, and every store matches tags by this code."""
+"""Metadata filters. Stores index each value as a tag, and this code says which tags match."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 MAX_TAG_CHARS = 1000
+SEPARATOR = "\x1f"
 Scalar = Annotated[str, Field(max_length=MAX_TAG_CHARS)] | bool | int | float
 Operator = Literal["is", "contains", "starts_with", "ends_with", "exists", "<", "<=", ">", ">="]
 
@@ -20,14 +21,14 @@ _TEXT: dict[str, Callable[[str, str], bool]] = {
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def _text(value: object) -> str:
+def as_text(value: object) -> str:
     """Values compare as text without case, so 2024 in a file matches "2024" in a request."""
     whole = isinstance(value, float) and value.is_integer()
     return (f"{value:.0f}" if whole else str(value)).strip().casefold()
 
 
 def tag(key: str, value: object) -> str:
-    return f"{_text(key)}\x1f{_text(value)}"[:MAX_TAG_CHARS]
+    return f"{as_text(key)}{SEPARATOR}{as_text(value)}"[:MAX_TAG_CHARS]
 
 
 def _listed(value: Any) -> list[Any]:
@@ -40,7 +41,7 @@ def tags(metadata: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _number(text: str) -> float:
+def as_number(text: str) -> float:
     """A number, or an ISO date as Unix time. Anything else compares false with everything."""
     try:
         return float(text)
@@ -60,11 +61,17 @@ class Condition(BaseModel):
     value: Scalar | list[Scalar] = Field("", description="A list means any of.")
     negated: bool = Field(False, description="Passes the documents that would fail.")
 
+    @property
+    def wanted(self) -> list[str]:
+        return [as_text(value) for value in _listed(self.value)]
+
     def matches(self, stored: str) -> bool:
         """Whether one tag's value meets the operator, before any negation."""
-        wanted = map(_text, _listed(self.value))
+        wanted = self.wanted
         if self.operator in _ORDER:
-            return any(_ORDER[self.operator](_number(stored), _number(value)) for value in wanted)
+            return any(
+                _ORDER[self.operator](as_number(stored), as_number(value)) for value in wanted
+            )
         return self.operator == "exists" or any(_TEXT[self.operator](stored, v) for v in wanted)
 
 

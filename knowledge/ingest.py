@@ -1,15 +1,14 @@
 """Bringing a knowledge base up to date with files and folders."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cragway.config.errors import InvalidInputError
 from cragway.knowledge.editions import edition_of
-from cragway.knowledge.embedded import Entry, Origin, Snapshot, Writer
-from cragway.knowledge.library import Library
+from cragway.knowledge.library import EmbeddedShelf, Library
+from cragway.knowledge.shelf import Entry, Origin, Shelf, whole
 from cragway.knowledge.sources import SUFFIXES, Source, Survey, survey
 from cragway.models.embedder import Embedder
 
@@ -25,7 +24,7 @@ class IngestReport:
     unchanged: int = 0
     dropped: int = 0
     failed: dict[Path, str] = field(default_factory=dict)
-    """Files that could not be read, and why. Their stored versions stay."""
+    """Files that could not be read or stored, and why. Their stored versions stay."""
     warnings: dict[Path, str] = field(default_factory=dict)
     unsupported: list[Path] = field(default_factory=list)
 
@@ -38,12 +37,16 @@ async def ingest(
     *,
     prune: bool = False,
     progress: Progress = lambda done, total: None,
+    shelf: Shelf | None = None,
 ) -> IngestReport:
-    """Every check comes before the first write. With nothing to write, no model is loaded."""
-    folder, roots = library.folder(name), [_absolute(path) for path in paths]
+    """Every check comes before the first write. With nothing to write, no model is loaded.
+
+    The documents go into the library, unless there is a `shelf`. The lock is the library's always.
+    """
+    shelf, roots = shelf or EmbeddedShelf(library, name), [_absolute(path) for path in paths]
     async with library.lock(name):
         found = await asyncio.to_thread(survey, roots)
-        stored = await asyncio.to_thread(Snapshot(folder).origins) if library.exists(name) else {}
+        stored = await shelf.origins()
         if not (found.sources or found.failed or (prune and stored)):
             raise _nothing_in(roots)
         _check_claims(found, stored)
@@ -58,19 +61,39 @@ async def ingest(
                 raise _nothing_in(roots)
             return report
         model = await embedder()
-        with closing(Writer(folder, model)) as writer:
+        async with shelf.writer(model) as writer:
+            unsaved: set[str] = set()
             while batch:
-                texts = [f"{p.title}\n{p.text}" for entry in batch.entries for p in entry.passages]
+                texts = [whole(passage) for entry in batch.entries for passage in entry.passages]
                 vectors, following = await asyncio.gather(
                     model.embed(texts), asyncio.to_thread(next, batches, None)
                 )
-                await asyncio.to_thread(writer.commit, batch.emptied, batch.entries, vectors)
+                refused = await writer.commit(batch.emptied, batch.entries, vectors)
+                _count(report, stored, batch.emptied, batch.entries, refused)
+                unsaved |= {entry.origin.digest for entry in batch.entries if entry.id in refused}
                 progress(batch.reached, len(changed))
                 batch = following
-            # Last, so that a renamed document is never missing in between.
-            await asyncio.to_thread(writer.commit, gone, [], await model.embed([]))
-            report.dropped += len(gone)
+            # Last, so that a renamed document is never missing, even if its new name was refused.
+            gone = [id_ for id_ in gone if stored[id_].digest not in unsaved]
+            _count(report, stored, gone, [], await writer.commit(gone, [], await model.embed([])))
     return report
+
+
+def _count(
+    report: IngestReport,
+    stored: dict[str, Origin],
+    dropped: Sequence[str],
+    entries: Sequence[Entry],
+    refused: Mapping[str, str],
+) -> None:
+    written = {entry.id: entry.origin for entry in entries}
+    report.added += sum(id_ not in stored for id_ in written if id_ not in refused)
+    report.updated += sum(id_ in stored for id_ in written if id_ not in refused)
+    report.dropped += sum(id_ not in refused for id_ in dropped)
+    for id_, cause in refused.items():
+        file = Path((written.get(id_) or stored[id_]).file)
+        earlier = f"{report.failed[file]}; " if file in report.failed else ""
+        report.failed[file] = f"{earlier}the store refused {id_!r}: {cause}"
 
 
 def _absolute(path: Path) -> Path:
@@ -90,6 +113,11 @@ def _check_claims(found: Survey, stored: dict[str, Origin]) -> None:
     claims: dict[str, Source] = {}
     for source in found.sources:
         rival = claims[source.id].place if source.id in claims else None
+        if source.id in stored and stored[source.id].uploaded:
+            raise InvalidInputError(
+                f"an upload and {source.place} both claim the id {source.id!r}; "
+                "rename the file, or delete the upload. Nothing was changed"
+            )
         if not rival and source.id in stored:
             # A file that is gone, or that was just read and dropped the id, has let go of it.
             owner = Path(stored[source.id].file)
@@ -103,10 +131,10 @@ def _check_claims(found: Survey, stored: dict[str, Origin]) -> None:
 
 
 def _gone(roots: list[Path], found: Survey, stored: dict[str, Origin], *, prune: bool) -> list[str]:
-    """The stored documents that were deleted from these roots."""
+    """The stored documents that were deleted from these roots. An upload is under no root."""
     ids = {source.id for source in found.sources}
     digests = {source.digest for source in found.sources}
-    files = {file: Path(file) for file in {origin.file for origin in stored.values()}}
+    files = {file: Path(file) for file in {origin.file for origin in stored.values()} if file}
     gone: dict[str, None] = {}
     for root in roots:
         under = {
@@ -152,11 +180,8 @@ def _batches(
             edition = edition_of(passages, named_by_path=source.line is None)
             batch.entries.append(Entry(Origin(str(source.file), source.digest), edition, passages))
             batch.passages += len(passages)
-            report.updated += source.id in stored
-            report.added += source.id not in stored
         elif source.id in stored:
             batch.emptied.append(source.id)
-            report.dropped += 1
         if batch.passages >= COMMIT_PASSAGES:
             yield batch
             batch = _Batch()

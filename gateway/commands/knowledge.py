@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cragway.config.errors import CragwayError
 from cragway.gateway.commands import shell
 
 if TYPE_CHECKING:
     from cragway.knowledge.ingest import IngestReport
-    from cragway.knowledge.library import Summary
+    from cragway.knowledge.shelf import Summary
     from cragway.router import AsyncCragway
 
-app = typer.Typer(help="List and delete knowledge bases.", no_args_is_help=True)
+app = typer.Typer(help="List, place, attach and delete knowledge bases.", no_args_is_help=True)
 
 
 def ingest(
@@ -46,32 +47,77 @@ def report_problems(report: IngestReport) -> None:
 
 @app.command("list")
 def list_(as_json: shell.AsJson = False) -> None:
-    """Show each knowledge base's size and embedder."""
+    """Show each knowledge base's size, embedder and store."""
+    problems = []
 
     async def summaries(gateway: AsyncCragway) -> list[Summary]:
-        stores, snapshot = gateway.parts.stores, gateway.parts.centre.snapshot()
-        return [await stores.summary(name, snapshot) for name in await gateway.knowledge_bases()]
+        stores, snapshot, found = gateway.parts.stores, gateway.parts.centre.snapshot(), []
+        for name in await gateway.knowledge_bases():
+            try:
+                found.append(await stores.summary(name, snapshot))
+            except CragwayError as error:
+                problems.append(f"error: {name}: {error}")
+        return found
 
     found = shell.with_gateway(summaries)
     if as_json:
         shell.show_json(found)
-        return
-    for kb in found:
-        shell.show(
-            f"{kb.name}: {kb.documents:,} documents, {kb.passages:,} passages, {kb.embedder}"
-        )
-    if not found:
+    for kb in [] if as_json else found:
+        passages = "" if kb.passages is None else f"{kb.passages:,} passages, "
+        shell.show(f"{kb.name}: {kb.documents:,} documents, {passages}{kb.embedder} ({kb.store})")
+    for problem in problems:
+        shell.complain(problem)
+    if not (found or problems or as_json):
         shell.complain("There are no knowledge bases yet; `cragway ingest KB PATH` creates one.")
+    raise typer.Exit(1 if problems else 0)
+
+
+@app.command()
+def bind(kb: str, connection: str) -> None:
+    """Keep a new knowledge base on a named connection. Then ingest into it."""
+    _bind(kb, {"connection": connection})
+    shell.show(f"Bound {kb} to {connection}")
+
+
+@app.command()
+def attach(
+    kb: str,
+    index: Annotated[str, typer.Argument(help="An existing index or alias.")],
+    text: Annotated[str, typer.Option(help="The field that holds the text.")],
+    title: Annotated[str | None, typer.Option(help="The field that holds the title.")] = None,
+    id_: Annotated[
+        str | None, typer.Option("--id", help="The field to cite as the document, if not _id.")
+    ] = None,
+    metadata: Annotated[
+        list[str] | None, typer.Option(help="A field to return and filter by. Repeatable.")
+    ] = None,
+    vector: Annotated[str | None, typer.Option(help="A field of vectors to search too.")] = None,
+    embedder: Annotated[
+        str | None, typer.Option(help="The model that made them, which Cragway must use too.")
+    ] = None,
+    connection: Annotated[str, typer.Option(help="A connection from the settings.")] = "default",
+) -> None:
+    """Serve an existing Elasticsearch or OpenSearch index as a knowledge base, read-only."""
+    fields = {"text": text, "title": title, "id": id_, "metadata": metadata or [], "vector": vector}
+    _bind(kb, {"connection": connection, "index": index, "fields": fields, "embedder": embedder})
+    shell.show(f"Attached {index} as {kb}")
+
+
+def _bind(kb: str, values: dict[str, Any]) -> None:
+    from cragway.knowledge.bindings import as_binding
+
+    binding = as_binding(values)
+    shell.with_gateway(lambda g: g.parts.stores.bind(kb, g.parts.centre.snapshot(), binding))
 
 
 @app.command()
 def delete(
     kb: str, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False
 ) -> None:
-    """Delete a knowledge base's index. Its policy and your files stay."""
+    """Delete a knowledge base's index and binding. Its policy, files and attached index stay."""
     import sys
 
     if not yes and sys.stdin.isatty():
-        typer.confirm(f"Delete the index of {kb}?", abort=True)
+        typer.confirm(f"Delete the knowledge base {kb}?", abort=True)
     shell.with_gateway(lambda g: g.parts.stores.delete(kb, g.parts.centre.snapshot()))
     shell.show(f"Deleted {kb}")
