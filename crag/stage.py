@@ -26,6 +26,8 @@ class Lookup:
     text: str
     limit: int = CANDIDATES
     name: str = ""
+    mentioned_in: Passage | None = None
+    """Only passages whose heading this one names."""
 
 
 Retrieve = Callable[[Lookup], Awaitable[list[Passage]]]
@@ -43,9 +45,18 @@ class Need:
     carried: tuple[Passage, ...] = ()
     """Passages from earlier hops, to grade again in the light of the chain."""
 
+    def links_to(self, passage: Passage) -> list[Grade]:
+        """The chain as it bears on a passage: a link that names it does so with that strip."""
+        links = []
+        for link in self.chain:
+            naming = link.passage.strips_naming(passage)
+            if link.passage != passage:
+                keep = not naming or link.link_strip in naming
+                links.append(link if keep else replace(link, link_strip=naming[0]))
+        return links
+
     def pair(self, passage: Passage) -> Pair:
-        facts = tuple(link.fact for link in self.chain if link.passage != passage)
-        return Pair(self.question, passage, facts)
+        return Pair(self.question, passage, tuple(link.fact for link in self.links_to(passage)))
 
 
 @dataclass(frozen=True)
@@ -146,7 +157,7 @@ class Stage:
             found = await self.retrieve(replace(lookup, limit=lookup.limit + len(known)))
             passages += [passage for passage in found if passage not in known][: lookup.limit]
         grades = await self.grade(need, list(dict.fromkeys(passages)))
-        query = " | ".join(lookup.text for lookup in lookups)
+        query = " | ".join(lookup.text for lookup in lookups if not lookup.mentioned_in)
         finding = self.conclude(need, [*earlier, *grades], query, self.source, started)
         if before and finding.grades[:1] == before.grades[:1]:  # Nothing better for a judge to see.
             return replace(finding, judged=before.judged)

@@ -1,6 +1,7 @@
 """What readers produce, and the passages cut from it."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from cragway.knowledge.text import sentences, shorten, unwrap, width
 PASSAGE_WIDTH = 1000
 SENTENCE_WIDTH = 500
 HEADING_WIDTH = 200
+SHORTEST_NAME = 5
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,13 @@ class Passage:
     metadata: Mapping[str, Any] = field(default_factory=dict, compare=False)
     kb: str | None = None
     """Set on retrieval. A web result has none, and its `document` is its address."""
+
+    def strips_naming(self, other: "Passage") -> list[int]:
+        """The strips that mention the other's own heading, less any "(film)" after it."""
+        name = re.sub(r"\s*[(（].*|, .*", "", "".join(other.headings[-1:]))
+        if width(name) < SHORTEST_NAME or other.headings == self.headings:
+            return []
+        return [index for index, strip in enumerate(self.strips) if name in strip]
 
     def stored(self) -> dict[str, Any]:
         """As an index keeps it. A change here needs a new index format."""

@@ -44,6 +44,8 @@ class Search:
     filter: Filter | None = None
     without: Collection[str] = ()
     """Documents to leave out."""
+    mentions: str = ""
+    """A text that may name the passage's heading."""
 
     @property
     def depth(self) -> int:
@@ -51,6 +53,7 @@ class Search:
 
     def wordings(self) -> list[Wording]:
         named = [Wording(self.name, weight=2, heading_boost=2)] if self.name else []
+        named += [Wording(self.mentions, weight=2, heading_boost=100)] if self.mentions else []
         return [Wording(self.text, weight=1, heading_boost=0.5), *named]
 
 

@@ -31,7 +31,8 @@ async def cover(stores: Stores, snapshot: Snapshot, named: list[str], allowed: A
     names = await usable(stores, snapshot, allowed)
     for name in named:
         if check_name(name) not in names:
-            raise UnknownKnowledgeBaseError.named(name)
+            reachable = allowed is None or name in allowed
+            raise stores.missing(name) if reachable else UnknownKnowledgeBaseError.named(name)
     # One broken policy does not stop a question that named no knowledge base, unless all are.
     sound = [name for name in names if not isinstance(snapshot.found(name), str)]
     policies = {name: snapshot.policy(name) for name in named or sound or names}

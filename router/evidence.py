@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cragway.crag.evaluator import Grade
-from cragway.crag.refine import choose, recompose
+from cragway.crag.refine import choose, compares, recompose
 from cragway.crag.stage import Finding, Stage
 from cragway.router.contract import Evidence, Result
 
 CITATION = re.compile(r"[\[【](\d{1,3}(?: ?[,，] ?\d{1,3})*)[\]】]")
 MAX_PASSAGES = 3
+STRONG_LINK = 0.5
 # A strip's least share of the answer, and the width that one passage may take.
 EVIDENCE_SHARE, EVIDENCE_ROOM = 0.02, 600
 ANSWER_SHARE, ANSWER_ROOM = 0.15, 400
@@ -24,42 +25,47 @@ class Support:
 
 
 def support(stage: Stage, finding: Finding) -> Support:
-    best = finding.grades[0]
-    # A web result was graded by itself, and a link that also answers is given once, as the answer.
-    chain = [
-        link
-        for link in finding.need.chain
-        if best.passage.kb and (link.passage, link.link_strip) != (best.passage, best.answer_strip)
-    ]
-    chained = {link.passage for link in chain}
+    best, question = finding.grades[0], finding.need.question
+    evidence: list[Evidence] = []
+    quotes = []
+
+    def give(grade: Grade, score: float, kept: set[int], quoted: set[int]) -> None:
+        passage = grade.passage
+        text = recompose(passage, kept) if stage.policy_of(passage).refine else passage.text
+        if all(text != given.text for given in evidence):
+            evidence.append(_evidence(len(evidence) + 1, grade, text, score))
+            quotes.extend([_cited(recompose(passage, quoted), len(evidence))] if quoted else [])
+
+    chain = _chain(finding)
+    for link in chain:
+        give(link, link.link, {link.link_strip}, {link.link_strip})
     others = [
         grade
         for grade in finding.grades[1:]
-        if grade.passage not in chained
-        and stage.verdict(grade) != "incorrect"
-        # Where the web was asked to help, both sources stay.
-        and (stage.verdict(grade) == finding.verdict or (grade.passage.kb and not best.passage.kb))
+        if stage.verdict(grade) != "incorrect"
+        and all(grade.passage != link.passage for link in chain)
     ]
-    evidence: list[Evidence] = []
-    quotes = []
-    for grade in (*chain, best, *others[: MAX_PASSAGES - 1]):
-        passage, is_link = grade.passage, any(grade is link for link in chain)
-        shares = grade.answer_shares
-        kept = (
-            {grade.link_strip}
-            if is_link
-            else choose(passage, shares, EVIDENCE_SHARE, EVIDENCE_ROOM)
+    for grade in (best, *others[: MAX_PASSAGES - 1]):
+        passage, shares = grade.passage, grade.answer_shares
+        quoted = choose(
+            passage, shares, ANSWER_SHARE, ANSWER_ROOM, question if compares(question) else ""
         )
-        text = recompose(passage, kept) if stage.policy_of(passage).refine else passage.text
-        if any(text == given.text for given in evidence):
-            continue
-        evidence.append(
-            _evidence(len(evidence) + 1, grade, text, grade.link if is_link else grade.confidence)
-        )
-        if is_link or grade is best:
-            quoted = kept if is_link else choose(passage, shares, ANSWER_SHARE, ANSWER_ROOM) & kept
-            quotes.append(_cited(recompose(passage, quoted), len(evidence)))
+        kept = choose(passage, shares, EVIDENCE_SHARE, EVIDENCE_ROOM, question) | quoted
+        give(grade, grade.confidence, kept, quoted if grade is best else set())
     return Support(evidence, " ".join(quotes))
+
+
+def _chain(finding: Finding) -> list[Grade]:
+    """The links that the answer rests on. A hop also follows weak ones, on the chance."""
+    best, need = finding.grades[0], finding.need
+    if not best.passage.kb:  # A web result was graded by itself.
+        return []
+    beside = [
+        k for k in need.chain if k.passage == best.passage and k.link_strip != best.answer_strip
+    ]
+    links = [*need.links_to(best.passage), *beside]
+    needed = min(STRONG_LINK, max((link.link for link in links), default=0))
+    return [k for k in links if k.link >= needed or k.passage.strips_naming(best.passage)]
 
 
 def _evidence(n: int, grade: Grade, text: str, score: float) -> Evidence:

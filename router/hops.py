@@ -1,11 +1,13 @@
 """Multi-hop without an LLM: follow the links that the evaluator finds."""
 
 from cragway.crag.evaluator import Grade
-from cragway.crag.stage import Finding, Lookup, Need, Stage
-from cragway.knowledge.text import keywords, terms
+from cragway.crag.stage import BEYOND_DOUBT, Finding, Lookup, Need, Stage
+from cragway.knowledge.text import keywords, terms, width
 
 LINKS_PER_HOP = 2  # Both sides of a comparison.
-PER_LINK = 4
+# Candidates from each link: for its bridge, among those that it names, and for its own subject.
+BRIDGED, MENTIONED, RELATED = 3, 3, 1
+BRIDGE_WIDTH = 60  # Anything longer is a fact to compare, not a name to search for.
 CARRIED = 2
 FOLLOW = 0.15  # The least link probability worth a hop, on the multi route.
 ESCALATE = 0.5  # And on the single route, where most questions have no chain at all.
@@ -16,11 +18,12 @@ def links(stage: Stage, finding: Finding) -> list[Grade]:
     multi = stage.policy.routes.multi
     if not multi.enabled or finding.need.hop >= multi.max_hops or stage.budget.seconds <= 0:
         return []
-    if finding.verdict == "correct":
+    first = finding.need.hop == 1 and "multi" in stage.routes
+    # On the multi route, one passage is seldom the whole story unless that is beyond doubt.
+    if finding.verdict == "correct" and (not first or finding.confidence >= BEYOND_DOUBT):
         return []
     used = {link.passage for link in finding.need.chain}
     fresh = sorted((g for g in finding.grades if g.passage not in used), key=lambda g: -g.link)
-    first = finding.need.hop == 1 and "multi" in stage.routes
     if not fresh or fresh[0].link < (FOLLOW if first else ESCALATE):
         return []
     return [grade for grade in fresh[:LINKS_PER_HOP] if grade.link >= fresh[0].link / 2]
@@ -33,7 +36,12 @@ def next_need(finding: Finding, found: list[Grade]) -> Need:
     for link in found:
         covered = set(terms(link.fact))
         rest = [word for word in keywords(need.question) if not covered.issuperset(terms(word))]
-        lookups.append(Lookup(" ".join([link.bridge, *rest]), PER_LINK, link.bridge))
+        if width(link.bridge) <= BRIDGE_WIDTH:
+            lookups.append(Lookup(" ".join([link.bridge, *rest]), BRIDGED, link.bridge))
+        lookups.append(Lookup(" ".join([*link.passage.headings[-1:], *rest]), RELATED))
+        lookups.append(
+            Lookup(f"{link.bridge} {need.question}", MENTIONED, mentioned_in=link.passage)
+        )
     chain = (*need.chain, *found)
     taken = {link.passage for link in (*need.chain, found[0])}
     others = sorted(

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 SHORTLIST = 3  # How many knowledge bases are searched when the request names none.
 AUDITIONS = 8
+MENTION_DEPTH = 60
 
 
 def strictest(policies: Sequence[Policy]) -> Policy:
@@ -61,8 +62,10 @@ class Scope:
 
     async def retrieve(self, lookup: Lookup) -> list[Passage]:
         """Each knowledge base's passages in turn, as their scores share no scale."""
-        ranked = zip_longest(*(await self._search_all(lookup)).values())
-        return [passage for rank in ranked for passage in rank if passage][: lookup.limit]
+        source = lookup.mentioned_in
+        found = await self._search_all(replace(lookup, limit=MENTION_DEPTH) if source else lookup)
+        passages = (passage for rank in zip_longest(*found.values()) for passage in rank if passage)
+        return [p for p in passages if not source or source.strips_naming(p)][: lookup.limit]
 
     async def narrow(self, evaluator: Evaluator) -> None:
         """Keep the knowledge bases whose best passages are the most relevant."""
@@ -80,7 +83,10 @@ class Scope:
     async def _search_all(self, lookup: Lookup) -> dict[str, list[Passage]]:
         """One store's failure is worked around. If all fail, so does the request."""
         vector = (await self.embedder.embed([lookup.text]))[0]
-        search = Search(lookup.text, vector, lookup.limit, lookup.name, self.filter)
+        mentions = lookup.mentioned_in.text if lookup.mentioned_in else ""
+        search = Search(
+            lookup.text, vector, lookup.limit, lookup.name, self.filter, mentions=mentions
+        )
         names = list(self.stores)
         replies = await asyncio.gather(
             *(self._search(n, search) for n in names), return_exceptions=True
