@@ -46,8 +46,15 @@ class DirectRoute(_Part):
     enabled: bool = True
 
 
+class Tuned(RouteThresholds):
+    """What `cragway tune` chose. It speaks only for a threshold that still has that value."""
+
+    evaluator: str | None = Field(None, max_length=200)
+
+
 class SingleRoute(_Part):
     thresholds: RouteThresholds = RouteThresholds()
+    tuned: Tuned = Tuned()
 
 
 class MultiRoute(SingleRoute):
@@ -73,6 +80,10 @@ class Judge(_Part):
     criteria: str = Field("", max_length=2000)
 
 
+class Log(_Part):
+    text: bool = Field(True, description="Keep questions and evidence in the decision log.")
+
+
 class Policy(_Part):
     """How one knowledge base is answered. A key that is left out is inherited."""
 
@@ -83,6 +94,7 @@ class Policy(_Part):
     refine: bool = Field(True, description="Give only the useful strips of a passage as evidence.")
     web: Web = Web()
     judge: Judge = Judge()
+    log: Log = Log()
     abstain_message: str | None = Field(None, max_length=2000)
 
     def thresholds_for(self, *routes: Route) -> Thresholds:
@@ -93,6 +105,11 @@ class Policy(_Part):
             for name, base in self.thresholds
         )
         return Thresholds(correct=correct, incorrect=incorrect)
+
+    def tuned_with(self) -> set[str]:
+        """The evaluators whose confidences its thresholds were chosen for."""
+        routes = (self.routes.single, self.routes.multi)
+        return {route.tuned.evaluator for route in routes if route.tuned.evaluator}
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -179,6 +196,21 @@ def merge(layers: Sequence[tuple[str, Layer]]) -> tuple[Policy, dict[str, str]]:
             if path in layer or values[path] is not None:
                 values[path], origins[path] = value, name
     try:
-        return Policy.model_validate(nest(values)), origins
+        policy = Policy.model_validate(nest(values))
     except ValidationError as error:
         raise InvalidInputError(describe(error.errors())) from None
+    if stale := {path: None for path in _outdated(values) if values[path] is not None}:
+        policy = Policy.model_validate(nest(values | stale))
+    return policy, origins
+
+
+def _outdated(values: Layer) -> Iterator[str]:
+    """The records of tuning that no longer hold, however a threshold came to change."""
+    for route in (f"routes.{name}" for name in RETRIEVING):
+        gone = [
+            f"{route}.tuned.{name}"
+            for name in ("correct", "incorrect")
+            if (tuned := values[f"{route}.tuned.{name}"]) is None
+            or tuned != values[f"{route}.thresholds.{name}"]
+        ]
+        yield from [*gone, f"{route}.tuned.evaluator"] if len(gone) == 2 else gone

@@ -72,6 +72,12 @@ class ConsulSettings(_Section):
     client_key: UserPath | None = None
 
 
+class DecisionSettings(_Section):
+    enabled: bool = True
+    days: float = Field(30, gt=0, le=36_500)
+    keep: int = Field(1_000_000, ge=1, le=10**12)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="CRAGWAY_",
@@ -96,6 +102,7 @@ class Settings(BaseSettings):
     """The connection named `default`, where new knowledge bases go."""
     connections: dict[str, Connection] = {}
     consul: ConsulSettings | None = None
+    decisions: DecisionSettings = DecisionSettings()
     deadline: Seconds = 60
     trace_content: bool = False
 
