@@ -5,7 +5,17 @@ import sys
 import typer
 
 from cragway.config.errors import CragwayError, InvalidInputError
-from cragway.gateway.commands import ask, doctor, keys, knowledge, policy, serve, train
+from cragway.gateway.commands import (
+    ask,
+    doctor,
+    keys,
+    knowledge,
+    policy,
+    serve,
+    traffic,
+    train,
+    tune,
+)
 from cragway.gateway.commands.shell import complain
 
 app = typer.Typer(
@@ -19,6 +29,10 @@ app.command()(ask.ask)
 app.command()(knowledge.ingest)
 app.command()(serve.serve)
 app.command()(doctor.doctor)
+app.command("eval")(tune.evaluate)
+app.command()(tune.tune)
+app.command()(traffic.replay)
+app.command()(traffic.gaps)
 app.add_typer(knowledge.app, name="kb")
 app.add_typer(policy.app, name="policy")
 app.add_typer(keys.app, name="keys")

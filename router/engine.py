@@ -1,8 +1,10 @@
 """One question, from start to finish."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from uuid import uuid4
 
 from cragway.config import tracing
@@ -17,11 +19,14 @@ from cragway.models.chat import Budget, Chat
 from cragway.router import hops, metrics, plan, writer
 from cragway.router.access import Allowed, Coverage, cover
 from cragway.router.contract import Draft, Listener, Query, Reason, Result
+from cragway.router.decisions.capture import Course, capture
 from cragway.router.evidence import considered, support
 from cragway.router.parts import Parts
 from cragway.router.phrases import greeting, say
 from cragway.router.scope import Scope
 from cragway.router.web import WebFallback
+
+log = logging.getLogger(__name__)
 
 
 async def answer(
@@ -31,6 +36,7 @@ async def answer(
     *,
     write: bool = True,
     listener: Listener | None = None,
+    logged: bool = True,
 ) -> Result:
     """Without `write` the result has evidence but no answer, and the direct path is closed to a
     caller who named a knowledge base."""
@@ -45,7 +51,18 @@ async def answer(
         request = Request(parts, query, snapshot, coverage, budget, write, listener)
         result = await request.run()
         metrics.record(span, result, query.question if parts.settings.trace_content else None)
+    if logged:
+        parts.decisions.add(lambda: capture(query, coverage, result, request.course))
     return result
+
+
+@cache  # So that it is said once.
+def _warn_of_tuning(kb: str, evaluator: str) -> None:
+    log.warning(
+        "The thresholds of %s were tuned with another evaluator than %s; run `cragway tune` again",
+        kb,
+        evaluator,
+    )
 
 
 @dataclass
@@ -58,6 +75,7 @@ class Request:
     write: bool
     listener: Listener | None
     steps: list[Step] = field(default_factory=list)
+    course: Course | None = None
 
     def __post_init__(self) -> None:
         llm, budget = self.parts.llm, self.budget
@@ -80,6 +98,7 @@ class Request:
         if web:
             finding = await web.correct(stage, question, finding)
         stage.record(finding, "abstain" if finding.verdict == "incorrect" else "refine")
+        self.course = Course(question, stage, findings, finding, web)
         result = replace(
             self._blank(stage.routes[-1], stage.policies),
             verdict=finding.verdict,
@@ -142,6 +161,11 @@ class Request:
         if not self.query.named:
             await scope.narrow(evaluator)
         policies = {name: coverage.policies[name].policy for name in scope.stores}
+        for name, policy in policies.items():
+            # They stay in force, as the inherited ones may well be looser.
+            if policy.tuned_with() - {evaluator.identity}:
+                self.budget.degrade(f"tuning:{name}")
+                _warn_of_tuning(name, evaluator.identity)
         criteria = " ".join(dict.fromkeys(policy.judge.criteria for policy in policies.values()))
         judge = (
             Judge(self.helper, parts.llm.judge_identity, criteria.strip())

@@ -11,10 +11,12 @@ from pydantic import SecretStr
 
 from cragway.classifier import model as classifier
 from cragway.config.centre import Centre
-from cragway.config.settings import Settings
+from cragway.config.settings import DecisionSettings, Settings
 from cragway.config.sources import open_source
 from cragway.crag import evaluator
 from cragway.crag.remote import RemoteEvaluator
+from cragway.knowledge.bindings import DEFAULT_CONNECTION
+from cragway.knowledge.cluster import Cluster
 from cragway.knowledge.library import Library
 from cragway.knowledge.stores import Stores
 from cragway.knowledge.web import WebSearch, web_search
@@ -23,6 +25,10 @@ from cragway.models.embedder import Embedder, LocalEmbedder
 from cragway.models.encoder import load_encoder
 from cragway.models.remote import RemoteEmbedder, Service
 from cragway.models.tensors import load_tensors
+from cragway.router.decisions.elastic import ElasticLedger
+from cragway.router.decisions.embedded import EmbeddedLedger
+from cragway.router.decisions.ledger import Ledger
+from cragway.router.decisions.log import DecisionLog
 
 Part = TypeVar("Part")
 
@@ -57,11 +63,19 @@ class Parts:
         self.embedder: Lazy[Embedder] = Lazy(self._embedder)
         self.classifier = Lazy(self._classifier)
         self.evaluator: Lazy[evaluator.Evaluator] = Lazy(self._evaluator)
-        self.stores = Stores(library or Library(settings.home / "indexes"), self.embedder)
+        self.stores = (
+            Stores(library, self.embedder)
+            if library
+            else Stores.configured(settings, self.centre.source, self.embedder)
+        )
         self.start = Lazy(self.centre.source.start)
         self._opened = AsyncExitStack()
         self._opened.push_async_callback(self.centre.source.close)
         self._opened.push_async_callback(self.stores.close)
+        # One-off questions to a folder are nobody's traffic.
+        kept = DecisionSettings(enabled=False) if library else settings.decisions
+        self.decisions = DecisionLog(self._ledger(), kept)
+        self._opened.push_async_callback(self.decisions.close)
         self._loading = asyncio.Lock()
 
     async def load(self) -> None:
@@ -95,6 +109,14 @@ class Parts:
         if not (web := self.settings.web):
             return None
         return web_search(web, self._service(web.provider, web.api_key, web.timeout))
+
+    def _ledger(self) -> Ledger:
+        if not self.settings.elasticsearch:
+            return EmbeddedLedger(self.settings.home / "decisions")
+        # With sockets of its own, so that a slow log takes none from the searches.
+        cluster = Cluster(DEFAULT_CONNECTION, self.settings.elasticsearch)
+        self._opened.push_async_callback(cluster.close)
+        return ElasticLedger(cluster)
 
     def _service(self, name: str, key: SecretStr | None, timeout: float) -> Service:
         service = Service(name, key, timeout)
