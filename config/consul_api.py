@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
-from consul.aio import Consul  # type: ignore[import-untyped]
-from consul.base import Response  # type: ignore[import-untyped]
-from consul.callback import CB  # type: ignore[import-untyped]
-from consul.exceptions import ACLPermissionDenied, ConsulException  # type: ignore[import-untyped]
+from consul.aio import Consul
+from consul.base import Response
+from consul.callback import CB
+from consul.exceptions import ACLPermissionDenied, ConsulException
 
 from cragway.config.errors import ConfigurationError, OutageError
 from cragway.config.settings import ConsulSettings

@@ -19,7 +19,7 @@ from cragway.knowledge.web import WebSearch
 log = logging.getLogger(__name__)
 
 RESULT_CHARS = 4000
-_TRIGGERS = {
+TRIGGERS = {
     "never": (),
     "when_incorrect": ("incorrect",),
     "when_unsure": ("incorrect", "ambiguous"),
@@ -36,7 +36,7 @@ class WebFallback:
     def _wanted(self, stage: Stage, finding: Finding) -> bool:
         # After any outage the verdict may be the outage's doing, so the question stays inside.
         healthy = not stage.budget.degraded and stage.budget.seconds > 0
-        return healthy and all(finding.verdict in _TRIGGERS[web.mode] for web in self.policies)
+        return healthy and all(finding.verdict in TRIGGERS[web.mode] for web in self.policies)
 
     def _private(self, *texts: str) -> bool:
         terms = [term for web in self.policies for term in web.blocked_terms]

@@ -16,6 +16,7 @@ from cragway.gateway.http import decisions, dify, documents, mcp, native, openai
 from cragway.gateway.http.context import Gateway
 from cragway.gateway.http.errors import ErrorReply, RefusedError, reply_to
 from cragway.gateway.http.guard import Guard, discreet_snapshot
+from cragway.gateway.http.observe import is_probe
 from cragway.router import AsyncCragway
 
 health = APIRouter(tags=["health"])
@@ -65,6 +66,7 @@ def create_app(gateway: AsyncCragway, *, exposed: bool = False) -> FastAPI:
         version=version("cragway"),
         lifespan=lifespan,
         redoc_url=None,
+        telemetry={"operation_spans": False, "exclude": is_probe},
         redirect_slashes=False,  # Behind a TLS proxy, a redirect would lead to plain HTTP.
         responses={"4XX": {"model": ErrorReply}, 503: {"model": ErrorReply}},
     )

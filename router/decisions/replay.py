@@ -25,7 +25,7 @@ from cragway.crag.verdict import Verdict, verdict
 from cragway.router.decisions.ledger import Selection
 from cragway.router.decisions.log import DecisionLog
 from cragway.router.decisions.record import Trail
-from cragway.router.web import _TRIGGERS
+from cragway.router.web import TRIGGERS
 
 Doubt = Literal["retry", "web", "judge", "shared"]
 DOUBTS: dict[Doubt, str] = {
@@ -93,7 +93,7 @@ class _Replayer:
     def __init__(self, kb: str, policy: Policy) -> None:
         self._kb = kb
         self._thresholds = cache(policy.thresholds_for)
-        self._to_web = _TRIGGERS[policy.web.mode]
+        self._to_web = TRIGGERS[policy.web.mode]
         self._judging = policy.judge.mode != "never"
 
     def __call__(self, trail: Trail) -> tuple[Verdict | None, bool, Doubt | None]:
