@@ -87,6 +87,8 @@ class Step:
     ms: int
     hop: int
     evaluator: str
+    thresholds: tuple[float, float] | None = None
+    """The `correct` and `incorrect` that the confidence was held against."""
 
 
 @dataclass
@@ -205,12 +207,12 @@ class Stage:
         """A hop that sought a link is graded on that link."""
         best = link or next(iter(finding.grades), None)
         confidence = link.link if link else finding.confidence
-        outcome = verdict(confidence, self.thresholds(link)) if link else finding.verdict
+        held = self.thresholds(best)
+        outcome = verdict(confidence, held) if link else finding.verdict
         evaluator = best.evaluator if best else self.evaluator.identity
         ms, hop = round(finding.ms), finding.need.hop
-        self.on_step(
-            Step(finding.query, finding.source, outcome, confidence, action, ms, hop, evaluator)
-        )
+        query, source, pair = finding.query, finding.source, (held.correct, held.incorrect)
+        self.on_step(Step(query, source, outcome, confidence, action, ms, hop, evaluator, pair))
 
     def describe(self, grade: Grade | None) -> dict[str, str | float]:
         thresholds = self.thresholds(grade)

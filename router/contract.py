@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -72,6 +72,12 @@ class Query(BaseModel):
 
 
 @dataclass(frozen=True)
+class Strip:
+    text: str
+    kept: bool
+
+
+@dataclass(frozen=True)
 class Evidence:
     n: int
     origin: Literal["kb", "web"]
@@ -81,6 +87,12 @@ class Evidence:
     text: str
     url: str | None
     score: float
+    strips: ClassVar[tuple[Strip, ...]] = ()
+    """The whole passage. It is no field, so what refining dropped stays out of JSON and the log."""
+
+    def cut_from(self, strips: tuple[Strip, ...]) -> Self:
+        object.__setattr__(self, "strips", strips)
+        return self
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cragway.crag.evaluator import Grade
 from cragway.crag.refine import choose, compares, recompose
 from cragway.crag.stage import Finding, Stage
-from cragway.router.contract import Evidence, Result
+from cragway.router.contract import Evidence, Result, Strip
 
 CITATION = re.compile(r"[\[【](\d{1,3}(?: ?[,，] ?\d{1,3})*)[\]】]")
 MAX_PASSAGES = 3
@@ -31,9 +31,11 @@ def support(stage: Stage, finding: Finding) -> Support:
 
     def give(grade: Grade, score: float, kept: set[int], quoted: set[int]) -> None:
         passage = grade.passage
-        text = recompose(passage, kept) if stage.policy_of(passage).refine else passage.text
+        refined = stage.policy_of(passage).refine
+        text = recompose(passage, kept) if refined else passage.text
+        strips = tuple(Strip(s, i in kept or not refined) for i, s in enumerate(passage.strips))
         if all(text != given.text for given in evidence):
-            evidence.append(_evidence(len(evidence) + 1, grade, text, score))
+            evidence.append(_evidence(len(evidence) + 1, grade, text, score).cut_from(strips))
             quotes.extend([_cited(recompose(passage, quoted), len(evidence))] if quoted else [])
 
     chain = _chain(finding)
