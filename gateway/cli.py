@@ -1,5 +1,6 @@
 """The `cragway` command."""
 
+import io
 import sys
 
 import typer
@@ -41,6 +42,8 @@ app.add_typer(train.evaluator_app, name="evaluator")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale's encoding may lack Chinese.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (CragwayError, OSError) as error:

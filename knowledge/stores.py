@@ -93,11 +93,14 @@ class Stores:
             names.update(listed or ())
         return sorted(names)
 
+    @property
+    def incomplete(self) -> bool:
+        """Whether `names` may lack some, because the default cluster cannot be listed."""
+        return bool(self._catalogue and self._catalogue.failure)
+
     def missing(self, name: str) -> CragwayError:
         """The error for a name that is not in `names`: a cluster that is down may yet hold it."""
-        if self._catalogue and self._catalogue.failure:
-            return self._unlisted()
-        return UnknownKnowledgeBaseError.named(name)
+        return self._unlisted() if self.incomplete else UnknownKnowledgeBaseError.named(name)
 
     async def open(self, name: str, snapshot: Snapshot) -> Store:
         """Raises `UnknownKnowledgeBaseError`. No network call."""
@@ -159,6 +162,8 @@ class Stores:
 
     async def delete(self, name: str, snapshot: Snapshot) -> None:
         """Its index, if Cragway made it, and its binding. An invalid binding goes alone."""
+        if self._remote:
+            await self._remote.source.refresh()  # Fails before the index goes, if Consul is down.
         await self._require(name, snapshot)
         entry = self._binding(name, snapshot)
         with suppress(_InvalidBindingError):

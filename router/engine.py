@@ -13,7 +13,7 @@ from cragway.config.errors import CragwayError, UnknownKnowledgeBaseError
 from cragway.config.policy import Route
 from cragway.crag.judge import Judge
 from cragway.crag.rewrite import Rewriter
-from cragway.crag.stage import Finding, Stage, Step
+from cragway.crag.stage import Finding, Lookup, Need, Stage, Step
 from cragway.crag.verdict import VERDICTS
 from cragway.models.chat import Budget, Chat
 from cragway.router import hops, metrics, plan, writer
@@ -159,6 +159,8 @@ class Request:
         evaluator = await parts.evaluator()
         scope = Scope(stores, await parts.embedder(), question, self.query.conditions, self.budget)
         if not self.query.named:
+            if parts.stores.incomplete:  # One that cannot be seen may hold the answer.
+                self.budget.degrade("store")
             await scope.narrow(evaluator)
         policies = {name: coverage.policies[name].policy for name in scope.stores}
         for name, policy in policies.items():
@@ -188,6 +190,10 @@ class Request:
         """The LLM's plan for a multi-hop question; local hops if there is none, or it fails."""
         findings: list[Finding] = []
         if self.helper and stage.routes == ("multi",):
+            # One passage may do after all, and finding that out costs no LLM call.
+            first = await stage.attempt(Need(question, [Lookup(question)]), [Lookup(question)])
+            if first.verdict == "correct":
+                return await hops.follow(stage, question)
             waves = await plan.plan(self.helper, question, stage.policy.routes.multi.max_hops)
             findings = await plan.run(stage, waves) if waves else []
             if findings and findings[-1].verdict != "incorrect":

@@ -33,7 +33,7 @@ def _read(read: Callable[[Source], Value]) -> Value:
     return shell.with_source(work)
 
 
-def _text(file: Path) -> str:
+def read_policy(file: Path) -> str:
     from cragway.config.files import decode, naming
     from cragway.config.history import MAX_POLICY_BYTES
     from cragway.config.policy import parse_layer
@@ -103,7 +103,7 @@ def apply(kb: Kb, file: Path, if_version: IfVersion = None) -> None:
     """Replace the whole policy with a YAML or JSON file."""
     from cragway.config.edits import apply_text
 
-    text = _text(file)
+    text = read_policy(file)
     edit = shell.with_source(lambda s: apply_text(s, kb, text, if_version=if_version))
     _report(f"{kb}: applied {file}", edit)
 
@@ -120,7 +120,7 @@ def validate(
 
     def faults(source: Source) -> list[str]:
         if file:
-            preview(source, kb, _text(file))
+            preview(source, kb, read_policy(file))
             return []
         snapshot = Centre(source, quiet=True).snapshot()
         strays = [
@@ -148,7 +148,7 @@ def diff(
 
     if file and to is not None:
         raise InvalidInputError("give a file or --to, not both")
-    edit = _read(lambda s: preview(s, kb, _text(file) if file else revision(s, kb, to).text))
+    edit = _read(lambda s: preview(s, kb, read_policy(file) if file else revision(s, kb, to).text))
     _report(f"{kb}: changes from what is stored", edit)
 
 

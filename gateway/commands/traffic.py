@@ -48,11 +48,11 @@ def replay(
     """Show what a policy change would have done to logged traffic. No model runs."""
     from cragway.config.edits import parse_assignments
     from cragway.config.policy import parse_layer
-    from cragway.gateway.commands.policy import _text
+    from cragway.gateway.commands.policy import read_policy
     from cragway.router.decisions.replay import propose, what_if
 
     changes = parse_assignments(assignments or [])
-    whole = parse_layer(_text(policy)) if policy else None
+    whole = parse_layer(read_policy(policy)) if policy else None
 
     async def work(gateway: AsyncCragway) -> Replay:
         selection, snapshot = await _recent(gateway, kb, days), gateway.parts.centre.snapshot()

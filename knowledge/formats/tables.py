@@ -2,9 +2,10 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice, zip_longest
+from itertools import accumulate, islice, zip_longest
 
 from cragway.config.errors import InvalidInputError
 from cragway.config.files import decode
@@ -13,6 +14,7 @@ from cragway.knowledge.text import unwrap
 
 SEPARATORS = ",;\t|"
 SAMPLE_ROWS = 50
+NOTE_ROWS = 10
 
 
 def labelled(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[Block]:
@@ -25,20 +27,39 @@ def labelled(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[Block
     return blocks or [Row("; ".join(filter(None, names)))]
 
 
-def split_grid(grid: Iterable[Sequence[str]]) -> tuple[list[str], list[Sequence[str]]]:
-    """Separate the titles and notes above a table from its header and rows."""
-    rows = [row for row in grid if any(cell.strip() for cell in row)]
-    # A title merged across the columns repeats in each of them.
-    filled = [len({cell.strip() for cell in row} - {""}) for row in rows[:SAMPLE_ROWS]]
-    usual = sorted(filled)[len(filled) // 2] if filled else 0
-    needed = max(min(2, max(filled, default=0)), usual // 2 + 1)
-    start = next((index for index, count in enumerate(filled) if count >= needed), 0)
-    return [unwrap(" ".join(dict.fromkeys(row))) for row in rows[:start]], rows[start:]
-
-
 def grid_blocks(grid: Iterable[Sequence[str]]) -> list[Block]:
-    notes, rows = split_grid(grid)
+    """Titles and notes above the table become paragraphs."""
+    cells = [[unwrap(cell) for cell in row] for row in grid]
+    start = _header_row(cells[:SAMPLE_ROWS])
+    notes = [" ".join(dict.fromkeys(row)).strip() for row in cells[:start] if any(row)]
+    rows = [row for row in cells[start:] if any(row)]
+    if rows[2:] and _groups_columns(*rows[:3]):
+        groups = accumulate(rows[0], lambda left, cell: cell or left)
+        pairs = zip_longest(groups, rows[1], fillvalue="")
+        rows[:2] = [[" ".join(dict.fromkeys(pair)) for pair in pairs]]
     return [*map(Paragraph, notes), *(labelled(rows[0], rows[1:]) if rows else [])]
+
+
+def _header_row(rows: list[list[str]]) -> int:
+    # A title merged across the columns repeats in each of them.
+    filled = [len(set(row) - {""}) for row in rows]
+    if not (counts := sorted(filter(None, filled))):
+        return 0
+    needed = max(min(2, counts[-1]), counts[len(counts) // 2] // 2 + 1)
+    first = next(index for index, count in enumerate(filled) if count >= needed)
+    # A few "Exported, 3 May" lines may come first: an empty row, then wider ones, tell them apart.
+    for index in range(first + 1, min(len(rows), first + NOTE_ROWS)):
+        if not filled[index - 1] and filled[index] > 2 >= max(filled[:index]):
+            return index
+    return first
+
+
+def _groups_columns(top: list[str], second: list[str], third: list[str]) -> bool:
+    """Whether the top row only names groups of the columns that the second row names."""
+    named = [index for index, cell in enumerate(top) if cell]
+    spans = len(set(top) - {""}) <= named[-1] - named[0]
+    numbers = [[bool(re.match(r"\W*\d", cell)) for cell in row] for row in (second, third)]
+    return spans and not any(numbers[0]) and any(numbers[1])
 
 
 def csv_grid(data: bytes) -> list[list[str]]:

@@ -90,6 +90,13 @@ def test_a_title_above_the_header(read, title):
     )
 
 
+def test_export_notes_and_a_header_of_two_rows(read):
+    notes = read("a.csv", "Exported,3 May\nBy,Finance\n\nSite,Cap,Band\nYork,90,B")
+    assert notes[0].text == "Exported 3 May\nBy Finance\nSite: York; Cap: 90; Band: B"
+    grouped = read("a.csv", "Site,Hotel,,Meals\n,Low,High,\nYork,60,90,30\nHull,50,70,25")
+    assert grouped[0].strips[0] == "Site: York; Hotel Low: 60; Hotel High: 90; Meals: 30\n"
+
+
 def test_every_row_of_a_long_table_keeps_its_header(read):
     passages = read("a.csv", "Part,Price\n" + "".join(f"P{n},{n}\n" for n in range(300)))
     assert len(passages) > 3
