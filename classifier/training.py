@@ -19,6 +19,7 @@ from cragway.models.tensors import Floats, Tensors, save_tensors
 
 REGULARISATION = 30.0
 FEWEST = 5
+SHORT = 25
 
 Labelled = tuple[str, str]
 
@@ -49,7 +50,8 @@ def _labelled(rows: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[Labelled]:
             raise InvalidInputError(f"line {line} has no question")
         if route.lower() not in ROUTES:
             raise InvalidInputError(f"line {line}: the route {route!r} is not {', '.join(ROUTES)}")
-        if not row.get("history"):  # A follow-up's words alone do not give its route.
+        # A short follow-up, such as "yes", takes its route from the turns before it.
+        if not row.get("history") or (len(question) > SHORT and question.endswith(("?", "？"))):
             yield question, route.lower()
 
 

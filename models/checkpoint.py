@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import HfApi, snapshot_download
+from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
 
 from cragway.config.errors import ConfigurationError, OutageError
@@ -84,8 +84,8 @@ def _download(name: str) -> Path:
     except (OSError, ValueError):
         pass  # Not downloaded yet.
     try:
-        files = HfApi().model_info(name, revision=revision, files_metadata=True).siblings or []
-        size = sum(file.size or 0 for file in files if file.rfilename in wanted)
+        files = snapshot_download(name, revision=revision, allow_patterns=wanted, dry_run=True)
+        size = sum(file.file_size or 0 for file in files)
         log.info("Downloading %s (%.0f MB). This happens once.", name, size / 1e6)
         return fetch(offline=False)
     except Exception as error:  # The hub client raises its HTTP library's errors as they are.

@@ -102,10 +102,11 @@ def considered(findings: Sequence[Finding], final: Finding) -> list[str]:
 
 
 def sources(result: Result) -> str:
-    """One line for each piece of evidence, for interfaces that show only text."""
+    """One line for each piece of evidence that the answer, if any, cites."""
     return "\n".join(
         f"[{item.n}] {item.title} ({item.url or item.document})"
         if item.title
         else f"[{item.n}] {item.document}"
         for item in result.evidence
+        if not result.answer or f"[{item.n}]" in result.answer
     )
