@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from cragway.config.errors import CragwayError, InvalidInputError, describe
+from cragway.gateway.console import routes as console
 from cragway.gateway.http import decisions, dify, documents, mcp, native, openai, policies
 from cragway.gateway.http.context import Gateway
 from cragway.gateway.http.errors import ErrorReply, RefusedError, reply_to
@@ -75,7 +76,8 @@ def create_app(gateway: AsyncCragway, *, exposed: bool = False) -> FastAPI:
     for kind in (CragwayError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _failed)
     app.include_router(health)
-    for module in (native, openai, dify, documents, policies, decisions):
+    app.include_router(console.pages)
+    for module in (native, console, openai, dify, documents, policies, decisions):
         # The guard checks the key. This only tells the OpenAPI document about it.
         app.include_router(module.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     for path in mcp.PATHS:

@@ -18,10 +18,15 @@ from cragway.router.parts import Parts
 
 log = logging.getLogger(__name__)
 
-OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
+CONSOLE_PATH = "/console"  # Only static files are under it; their data comes from /v1.
+OPEN_PATHS = ("/", CONSOLE_PATH, "/healthz", "/readyz", "/docs", "/openapi.json")
 MAX_BODY_BYTES = 2_000_000
 MAX_UPLOAD_BYTES = 32_000_000
 UPLOAD_PATH = "/v1/kb/"
+
+
+def _is_open(path: str) -> bool:
+    return path in OPEN_PATHS or path.startswith(f"{CONSOLE_PATH}/")
 
 
 def is_loopback(host: str | None) -> bool:
@@ -78,7 +83,7 @@ class Guard:
         self._buckets: dict[str, tuple[float, float]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in OPEN_PATHS:
+        if scope["type"] != "http" or _is_open(scope["path"]):
             return await self._app(scope, receive, send)
         try:
             caller = self._admit(Headers(scope=scope))

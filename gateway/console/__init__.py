@@ -1,0 +1,1 @@
+"""The console: static pages that call the JSON endpoints."""
