@@ -34,7 +34,7 @@ def grid_blocks(grid: Iterable[Sequence[str]]) -> list[Block]:
     notes = [" ".join(dict.fromkeys(row)).strip() for row in cells[:start] if any(row)]
     rows = [row for row in cells[start:] if any(row)]
     if rows[2:] and _groups_columns(*rows[:3]):
-        groups = accumulate(rows[0], lambda left, cell: cell or left)
+        groups: Iterable[str] = accumulate(rows[0], lambda left, cell: cell or left)
         pairs = zip_longest(groups, rows[1], fillvalue="")
         rows[:2] = [[" ".join(dict.fromkeys(pair)) for pair in pairs]]
     return [*map(Paragraph, notes), *(labelled(rows[0], rows[1:]) if rows else [])]
