@@ -14,9 +14,9 @@ from cragway.models.tensors import Floats, Tensors, softmax
 FORMAT = "cragway-classifier/1"
 SHIPPED = Path(__file__).with_name("classifier.safetensors")
 ROUTES: tuple[Route, ...] = get_args(Route)
-# Skipping retrieval is the costly error. On held-out companies, this sends 0.3% of the questions
-# that need documents down the direct path, and 85% of those that do not.
-SURE_DIRECT = 0.8
+# Skipping retrieval is the costly error. On held-out companies, this sends 0.1% of the questions
+# that need documents down the direct path, and 83% of those that do not.
+SURE_DIRECT = 0.85
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from cragway.config.errors import CragwayError, UnknownKnowledgeBaseError
 from cragway.config.policy import Route
 from cragway.crag.judge import Judge
 from cragway.crag.rewrite import Rewriter
-from cragway.crag.stage import Finding, Lookup, Need, Stage, Step
+from cragway.crag.stage import BEYOND_DOUBT, Finding, Lookup, Need, Stage, Step
 from cragway.crag.verdict import VERDICTS
 from cragway.models.chat import Budget, Chat
 from cragway.router import hops, metrics, plan, writer
@@ -192,7 +192,7 @@ class Request:
         if self.helper and stage.routes == ("multi",):
             # One passage may do after all, and finding that out costs no LLM call.
             first = await stage.attempt(Need(question, [Lookup(question)]), [Lookup(question)])
-            if first.verdict == "correct":
+            if first.verdict == "correct" and first.confidence >= BEYOND_DOUBT:
                 return await hops.follow(stage, question)
             waves = await plan.plan(self.helper, question, stage.policy.routes.multi.max_hops)
             findings = await plan.run(stage, waves) if waves else []

@@ -1,6 +1,7 @@
 """Making the confidence a probability: fitted after quantising, through the whole pipeline."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -71,17 +72,22 @@ async def _run(question: Question, scope: Scope, evaluator: Evaluator) -> list[G
     ]
 
 
+def check_enough(suites: Sequence[Suite]) -> None:
+    """Before training, so that nobody learns of this an hour later."""
+    counts = Counter(question.answerable for suite in suites for question in suite.held_out)
+    if min(counts[True], counts[False]) < FEWEST:
+        raise InvalidInputError(
+            f"calibration needs {FEWEST} answerable and {FEWEST} unanswerable questions held out, "
+            f"and there are {counts[True]} and {counts[False]}; add labels, or the folder `data`"
+        )
+
+
 def fit(held_out: Sequence[Trial], start: Sequence[float]) -> list[float]:
     """For a stream in which half the questions are answerable.
 
     A question's confidence is that of its best passage, and which is best depends on the fit.
     """
     labels = np.array([trial.answerable for trial in held_out])
-    if min(labels.sum(), (~labels).sum()) < FEWEST:
-        raise InvalidInputError(
-            f"calibration needs {FEWEST} answerable and {FEWEST} unanswerable questions held out; "
-            f"there are {labels.sum()} and {(~labels).sum()}"
-        )
     weights = np.array(start)
     for _ in range(ROUNDS):
         signals = [np.array([grade.signals for grade in trial.grades]) for trial in held_out]

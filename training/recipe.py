@@ -100,6 +100,7 @@ class Recipe:
 
     async def run(self, folders: Sequence[Path], out: Path) -> None:
         cache, suites = self.settings.cache, find_suites(folders)
+        calibration.check_enough(suites)
         embedder = LocalEmbedder(load_encoder(self.settings.embedder, cache))
         library = Library(cache / "training")
         await index(suites, library, embedder)

@@ -1,6 +1,5 @@
 import os
 import re
-import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -166,8 +165,9 @@ def test_a_key_cannot_tell_another_knowledge_base_from_none(client, home):
 def test_unreadable_configuration_names_nothing_to_strangers(client, home, caplog):
     key = new_key(home, ["shouce"])
     assert status(client, key) == 200
-    policy = write_policy(home, "merger", "max_rewrites: 0")
-    shutil.copy(policy, policy.with_suffix(".yml"))
+    (home / "policies" / "stores").mkdir()
+    for name in ("merger.yaml", "merger.yml"):
+        (home / "policies" / "stores" / name).write_text("connection: default")
     for path, headers in [("/readyz", {}), ("/v1/kb", {}), ("/v1/kb", bearer(key))]:
         reply = client.get(path, headers=headers)
         assert reply.status_code == 409

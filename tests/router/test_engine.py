@@ -140,8 +140,8 @@ async def test_filters_limit_the_documents(gateway, tmp_path):
     ).outcome == "abstained"
 
 
-def test_any_question_gets_a_coherent_result(indexed_examples):
-    with Cragway(Settings(home=indexed_examples)) as gateway:
+def test_any_question_gets_a_coherent_result(home):
+    with Cragway(Settings(home=home)) as gateway:
 
         @settings(max_examples=25, suppress_health_check=list(HealthCheck))
         @given(st.text(min_size=1).filter(str.strip))
