@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding
 
+from cragway.crag.rows import focus
 from cragway.knowledge.documents import Passage
 from cragway.models.delta import Delta
 from cragway.models.encoder import Encoder, load_encoder, on_cores
@@ -124,7 +125,8 @@ class LocalEvaluator:
         return y + self._heads[f"{name}.bias"]
 
     def _grade(self, pair: Pair) -> Grade:
-        tokens = self._encoder.tokenize(*pair.texts())
+        asked, passage = pair.texts()
+        tokens = self._encoder.tokenize(asked, passage)
         states = self._encoder.states(tokens)
         places, spans = pair.spans(tokens)
         relevance, *gates = self._linear("gates", np.tanh(self._linear("pool", states[0])))
@@ -132,7 +134,12 @@ class LocalEvaluator:
         answer, link = gates + np.logaddexp.reduce(scores, axis=1) - np.log(len(places))
         ends = list(accumulate(map(len, pair.passage.strips)))
         strips = np.searchsorted(ends, spans[:, 1])
-        answer_shares, link_shares = (np.bincount(strips, softmax(s), len(ends)) for s in scores)
+        answer_shares, link_shares = (
+            focus(
+                np.bincount(strips, softmax(s), len(ends)).astype(np.float32), pair.passage, asked
+            )
+            for s in scores
+        )
         link_strip = int(link_shares.argmax())
 
         def words(strip: np.intp | int, logits: Floats) -> str:

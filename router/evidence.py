@@ -13,7 +13,7 @@ CITATION = re.compile(r"[\[【](\d{1,3}(?: ?[,，] ?\d{1,3})*)[\]】]")
 MAX_PASSAGES = 3
 STRONG_LINK = 0.5
 # A strip's least share of the answer, and the width that one passage may take.
-EVIDENCE_SHARE, EVIDENCE_ROOM = 0.02, 600
+EVIDENCE_SHARE, EVIDENCE_ROOM = 0.005, 600
 ANSWER_SHARE, ANSWER_ROOM = 0.15, 400
 
 

@@ -1,5 +1,8 @@
 """Multi-hop without an LLM: follow the links that the evaluator finds."""
 
+from dataclasses import replace
+
+from cragway.crag import rows
 from cragway.crag.evaluator import Grade
 from cragway.crag.stage import BEYOND_DOUBT, Finding, Lookup, Need, Stage
 from cragway.knowledge.text import keywords, terms, width
@@ -23,10 +26,23 @@ def links(stage: Stage, finding: Finding) -> list[Grade]:
     if finding.verdict == "correct" and (not first or finding.confidence >= BEYOND_DOUBT):
         return []
     used = {link.passage for link in finding.need.chain}
-    fresh = sorted((g for g in finding.grades if g.passage not in used), key=lambda g: -g.link)
+    asked = " ".join([finding.need.question, *(link.bridge for link in finding.need.chain)])
+    options = (_links_in(grade, asked) for grade in finding.grades if grade.passage not in used)
+    fresh = sorted(
+        (link for each in options for link in each),
+        key=lambda grade: (-grade.link, -grade.relevance),
+    )
     if not fresh or fresh[0].link < (FOLLOW if first else ESCALATE):
         return []
     return [grade for grade in fresh[:LINKS_PER_HOP] if grade.link >= fresh[0].link / 2]
+
+
+def _links_in(grade: Grade, asked: str) -> list[Grade]:
+    """A row that the question names is worth a hop, whatever the evaluator makes of it."""
+    return [
+        replace(grade, link=max(grade.link, ESCALATE), link_strip=row, bridge=bridge)
+        for row, bridge in rows.named(grade.passage, asked)
+    ] or [grade]
 
 
 def next_need(finding: Finding, found: list[Grade]) -> Need:

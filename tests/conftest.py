@@ -46,6 +46,12 @@ def home(indexed_examples, tmp_path):
     return shutil.copytree(indexed_examples, tmp_path / "home")
 
 
+@pytest.fixture(scope="module")
+def module_home(indexed_examples, tmp_path_factory):
+    """The same, for a server that a whole module shares."""
+    return shutil.copytree(indexed_examples, tmp_path_factory.mktemp("module") / "home")
+
+
 @pytest.fixture
 async def open_gateway(home):
     """Opens gateways on `home`, with any other settings."""

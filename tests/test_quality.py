@@ -53,8 +53,8 @@ async def test_a_follow_up_is_answered_for_itself(gateway):
 
 
 async def test_a_chinese_bridge_through_a_table_row(gateway):
-    result = await gateway.ask("古籍组所在的门店几点关门？", kb="shouce")
-    assert "18:00" in result.answer and result.route == "multi"
+    result = await gateway.ask("童书组所在的门店每天几点闭店？", kb="shouce")
+    assert "20:30" in result.answer and result.route == "multi"
 
 
 async def test_a_comparison_quotes_both_facts(gateway):

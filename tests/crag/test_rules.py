@@ -1,10 +1,12 @@
 """The corrective stage's pure functions."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cragway.config.policy import Thresholds, Web
+from cragway.crag import rows
 from cragway.crag.privacy import is_allowed, is_private
 from cragway.crag.refine import choose, recompose
 from cragway.crag.rewrite import Rewriter
@@ -110,3 +112,21 @@ def test_ordinary_questions(text):
 def test_domain_lists(url, allowed):
     policies = [Web(allow_domains=["example.com"]), Web(deny_domains=["*.Forum.example.com"])]
     assert is_allowed(url, policies) is allowed
+
+
+TEAMS = passage(
+    "Team: Rye; Site: Millrace; Job: Bakes the loaves\n",
+    "Team: Wholesale; Site: Saltings; Job: Packs the crates\n",
+    "Team: Night Vans; Site: Saltings; Job: Drives\n",
+)
+
+
+def test_a_rows_own_words_outweigh_a_share_that_is_one_row_off():
+    shares = np.array([0.1, 0.9, 0], np.float32)
+    assert rows.focus(shares, TEAMS, "Who bakes loaves?").argmax() == 0
+    assert rows.focus(shares, TEAMS, "Who is there?").argmax() == 1
+
+
+def test_a_row_is_named_by_a_value_that_it_alone_has():
+    assert rows.named(TEAMS, "Where do night vans park?") == [(2, "Saltings")]
+    assert rows.named(TEAMS, "Is Saltings open to wholesalers?") == []

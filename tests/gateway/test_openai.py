@@ -41,8 +41,8 @@ def connected(home, key="none", **settings):
 
 
 @pytest.fixture(scope="module")
-def client(indexed_examples):
-    with connected(indexed_examples) as opened:
+def client(module_home):
+    with connected(module_home) as opened:
         yield opened
 
 

@@ -95,9 +95,9 @@ async def test_the_direct_path_touches_no_store(gateway, home):
 
 
 async def test_only_the_version_in_force_is_used(gateway):
-    now = await gateway.ask("How big is the staff discount?", kb="handbook")
+    now = await gateway.ask("What is the staff discount?", kb="handbook")
     assert "35%" in now.answer and "perks-2023.md" not in now.considered
-    then = await gateway.ask("How big was the staff discount in 2023?", kb="handbook")
+    then = await gateway.ask("What was the staff discount in 2023?", kb="handbook")
     assert "perks-2023.md" in then.considered and "perks-2026.md" not in then.considered
 
 

@@ -21,8 +21,8 @@ from cragway.router.langchain import CragwayRetriever, CragwayTool
 
 
 @pytest.fixture(scope="module", params=["in process", "by url"])
-def place(request, indexed_examples):
-    settings = Settings(home=indexed_examples)
+def place(request, module_home):
+    settings = Settings(home=module_home)
     if request.param == "by url":
         with serving(settings) as url:
             yield {"url": f"{url}/"}

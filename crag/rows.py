@@ -1,0 +1,56 @@
+"""Table rows. They look alike to the evaluator, which often points one row off, or misses that a
+row links on. Their words settle which row is meant."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from cragway.knowledge.documents import Passage
+from cragway.knowledge.text import terms, width
+from cragway.models.tensors import Floats
+
+TERM_ODDS, MOST_TERMS = 6.0, 3
+NAME_WIDTHS = range(6, 41)
+
+_CELL = re.compile(r"(?:^|; )[^:;]+: ([^;]+)")
+
+
+def cells(strip: str) -> list[str]:
+    """A row's values. Prose has none."""
+    found = [value.strip() for value in _CELL.findall(strip)]
+    return found if len(found) > 1 else []
+
+
+def focus(shares: Floats, passage: Passage, asked: str) -> Floats:
+    """Share the rows' part out again, in favour of those that alone hold words that were asked."""
+    rows = {i: set(terms(" ".join(c))) for i, s in enumerate(passage.strips) if (c := cells(s))}
+    if len(rows) < 2:
+        return shares
+    counts = Counter(term for held in rows.values() for term in held)
+    telling = {term for term in terms(asked) if counts[term] == 1 and len(term) > 1}
+    odds = [TERM_ODDS ** min(len(held & telling), MOST_TERMS) for held in rows.values()]
+    places, focused = list(rows), shares.copy()
+    weighted = (shares[places] + 0.01 * shares[places].sum() + 1e-9) * np.array(odds)
+    focused[places] = weighted / weighted.sum() * shares[places].sum()
+    return focused
+
+
+def named(passage: Passage, asked: str) -> list[tuple[int, str]]:
+    """Each row that alone has a value which was asked about, with the other names in that row."""
+    rows = [cells(strip) for strip in passage.strips]
+    counts = Counter(value for row in rows for value in row)
+    found = []
+    for index, row in enumerate(rows):
+        names = [value for value in row if width(value) in NAME_WIDTHS]
+        keys = [name for name in names if counts[name] == 1 and _says(asked, name)]
+        others = [
+            v for v in row if v not in keys and v[:1].isalpha() and width(v) < NAME_WIDTHS.stop
+        ]
+        if keys and others:
+            found.append((index, others[0]))
+    return found
+
+
+def _says(text: str, name: str) -> bool:
+    return bool(re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", text, re.IGNORECASE))
