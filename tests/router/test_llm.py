@@ -189,11 +189,15 @@ async def test_a_real_model_server(open_gateway):
         f"{url}/health",
         300,
     ):
-        gateway = open_gateway(llm={"base_url": f"{url}/v1", "model": SMALL_MODEL})
-        hello = await gateway.ask("Good morning!", kb="handbook")
-        sent, answered = await drafts(gateway, ANSWERABLE)
-    assert (hello.degraded, hello.usage.llm_calls) == ([], 1)
-    assert hello.answer and hello.usage.completion_tokens > 0
-    # A model this small seldom cites, and then the documents' own words must stand in.
-    assert sent[-1] == answered.answer and answered.usage.prompt_tokens > 0
+        llm = {"base_url": f"{url}/v1", "model": SMALL_MODEL, "timeout": 60}
+        gateway = open_gateway(llm=llm)
+        whole = await gateway.ask("Good morning!", kb="handbook")
+        sent, streamed = await drafts(gateway, "Good morning!")
+        # A model this small seldom cites, and may ramble on. The documents' words then stand in.
+        answered = await open_gateway(llm=llm, deadline=8).ask(ANSWERABLE, kb="handbook")
+    for hello in (whole, streamed):
+        assert (hello.degraded, hello.usage.llm_calls) == ([], 1)
+        assert hello.answer and hello.usage.completion_tokens > 0
+    assert sent[-1] == streamed.answer
+    assert answered.usage.llm_calls == 1
     assert "[1]" in answered.answer or answered.outcome == "abstained"
