@@ -104,6 +104,8 @@ class Settings(BaseSettings):
     consul: ConsulSettings | None = None
     decisions: DecisionSettings = DecisionSettings()
     deadline: Seconds = 60
+    max_questions: int = Field(128, ge=1)
+    """How many a server has in hand. Two cores clear this many well within the deadline."""
     trace_content: bool = False
 
 

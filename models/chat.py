@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from cragway.config.errors import OutageError
+from cragway.config.turns import aside, waited
 
 Message = tuple[str, str]
 """A role and its text."""
@@ -35,6 +36,9 @@ class Budget:
     rewrites: int = 0
     usage: Usage = field(default_factory=Usage)
     degraded: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.deadline -= waited()  # The caller's wait began in the queue.
 
     @property
     def seconds(self) -> float:
@@ -70,7 +74,7 @@ class Chat:
         if not self._down and usage.llm_calls < MAX_LLM_CALLS:
             usage.llm_calls += 1
             try:
-                async with asyncio.timeout(self._budget.seconds):
+                async with aside(), asyncio.timeout(self._budget.seconds):
                     return await self._model.complete(messages, usage, on_text)
             except (OutageError, TimeoutError) as error:
                 self._down = not isinstance(error, UnreadableReplyError)

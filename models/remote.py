@@ -12,6 +12,7 @@ from pydantic import BaseModel, SecretStr, TypeAdapter, ValidationError
 from cragway.config.errors import OutageError
 from cragway.config.settings import ModelServer
 from cragway.config.tracing import trace_headers
+from cragway.config.turns import aside
 from cragway.models.tensors import Floats
 
 Reply = TypeVar("Reply")
@@ -34,6 +35,7 @@ class Service:
         body = bytearray()
         try:
             async with (
+                aside(),
                 asyncio.timeout(self._timeout),
                 self._client.stream(method, url, **request) as reply,
             ):

@@ -40,6 +40,7 @@ def serve(
 async def _serve(settings: Settings, host: str, port: int) -> None:
     import uvicorn
 
+    from cragway.gateway.http.admission import GRACE_SECONDS
     from cragway.gateway.http.app import create_app
     from cragway.gateway.http.guard import is_loopback
     from cragway.gateway.http.observe import observe
@@ -64,6 +65,6 @@ async def _serve(settings: Settings, host: str, port: int) -> None:
             port,
             log_config=None,
             access_log=False,
-            timeout_graceful_shutdown=math.ceil(settings.deadline),
+            timeout_graceful_shutdown=math.ceil(settings.deadline + GRACE_SECONDS),
         )
         await uvicorn.Server(config).serve()

@@ -14,6 +14,7 @@ from starlette.routing import Route
 from cragway.config.errors import CragwayError, InvalidInputError, describe
 from cragway.gateway.console import routes as console
 from cragway.gateway.http import decisions, dify, documents, mcp, native, openai, policies
+from cragway.gateway.http.admission import Admission
 from cragway.gateway.http.context import Gateway
 from cragway.gateway.http.errors import ErrorReply, RefusedError, reply_to
 from cragway.gateway.http.guard import Guard, discreet_snapshot
@@ -72,6 +73,7 @@ def create_app(gateway: AsyncCragway, *, exposed: bool = False) -> FastAPI:
         responses={"4XX": {"model": ErrorReply}, 503: {"model": ErrorReply}},
     )
     app.state.gateway = gateway
+    app.add_middleware(Admission, settings=gateway.parts.settings)
     app.add_middleware(Guard, parts=gateway.parts, exposed=exposed)
     for kind in (CragwayError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _failed)

@@ -51,7 +51,8 @@ def body_of(error: CragwayError) -> ErrorReply:
     )
 
 
-def reply_to(error: CragwayError, path: str) -> JSONResponse:
+def reply_to(error: CragwayError, path: str, content: object = None) -> JSONResponse:
+    """`content` replaces the usual body."""
     if isinstance(error, RefusedError):
         status, wait = error.status, error.retry_after
     else:
@@ -66,4 +67,4 @@ def reply_to(error: CragwayError, path: str) -> JSONResponse:
     if path == DIFY_PATH:
         dify = {"error_code": _DIFY_CODES.get(error.code, status), "error_msg": body.error.message}
         return JSONResponse(dify, status, headers)
-    return JSONResponse(body.model_dump(), status, headers)
+    return JSONResponse(content or body.model_dump(), status, headers)

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.transport_security import TransportSecuritySettings
-from mcp.types import CallToolResult, TextContent, ToolAnnotations
-from pydantic import Field
+from mcp.types import INTERNAL_ERROR, CallToolResult, TextContent, ToolAnnotations
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_jsonable_python
+from sse_starlette.sse import AppStatus
 from starlette.types import Receive, Scope, Send
 
 from cragway.config.errors import CragwayError
@@ -28,6 +29,24 @@ Named = Annotated[
     str | None, Field(description="A knowledge base's name. Without it, the gateway chooses.")
 ]
 Call = Context[Any, Any]
+
+
+class _ToolCall(BaseModel):
+    id: int | str
+    method: Literal["tools/call"]
+
+
+def call_id(body: bytes) -> int | str | None:
+    """None unless the request calls a tool."""
+    try:
+        return _ToolCall.model_validate_json(body).id
+    except ValidationError:
+        return None
+
+
+def failure(id_: int | str, error: CragwayError) -> dict[str, Any]:
+    problem = {"code": INTERNAL_ERROR, "message": str(error), "data": {"code": error.code}}
+    return {"jsonrpc": "2.0", "id": id_, "error": problem}
 
 
 def _allowed(call: Call) -> Allowed:
@@ -97,6 +116,8 @@ class Endpoint:
         unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
         server.streamable_http_app(stateless_http=True, transport_security=unchecked)
         self.manager = server.session_manager
+        # Or SIGTERM would cut off the calls in hand. Each stream ends with its call.
+        AppStatus.disable_automatic_graceful_drain()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller: Caller = scope["state"]["caller"]

@@ -1,6 +1,8 @@
 """Loopback servers that play the services which cannot run here, or cannot be made to misbehave."""
 
 import json
+import time
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -30,6 +32,27 @@ class Reply:
 
 
 HANG = Reply()
+DIE = Reply()  # The connection closes with nothing sent.
+
+
+def endless(chunk, pause=0.0, kind="application/json"):
+    """A reply that goes on until the client leaves. `reply.left` is set then."""
+
+    def chunks():
+        try:
+            while True:
+                yield chunk
+                time.sleep(pause)
+        finally:
+            left.set()
+
+    left, reply = Event(), Reply(chunks(), headers=(("Content-Type", kind),))
+    reply.left = left
+    return reply
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
 
 
 class ScriptedServer:
@@ -50,6 +73,8 @@ class ScriptedServer:
                 if reply is HANG:
                     outer._closing.wait()
                     return
+                if reply is DIE:
+                    return
                 with suppress(ConnectionError):
                     self.send_response(reply.status)
                     for header in reply.headers:
@@ -59,13 +84,17 @@ class ScriptedServer:
                     body = json.dumps(body).encode() if isinstance(body, dict | list) else body
                     for chunk in [body] if isinstance(body, bytes) else body:
                         self.wfile.write(chunk)
+                        if outer._closing.is_set():
+                            break
+                if isinstance(reply.body, Generator):
+                    reply.body.close()
 
             do_GET = do_POST
 
             def log_message(self, *arguments):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = _Server(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
