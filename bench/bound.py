@@ -11,6 +11,7 @@ import asyncio
 from pathlib import Path
 
 import numpy as np
+from harness import table
 
 from cragway.config.policy import Policy
 from cragway.router import AsyncCragway
@@ -19,17 +20,23 @@ from cragway.router.decisions.samples import from_file
 from cragway.router.decisions.tuning import Goal, Tally, tally, tune
 
 FIXED = Bars.of(Policy())
-HEADER = "| Limit | Thresholds | Supported | Broken on test | Broken on all | Coverage | Error |"
 
 
-def row(limit: float, name: str, tests: list[tuple[Tally, Tally]], splits: int) -> str:
+def row(limit: float, name: str, tests: list[tuple[Tally, Tally]], splits: int) -> dict[str, str]:
     """Each test is a tally of the held-out half and one of all the questions."""
     broken = [sum(t[side].errors > limit * t[side].correct for t in tests) for side in (0, 1)]
     correct = sum(test.correct for test, _ in tests)
     coverage = sum(test.correct / max(test.questions, 1) for test, _ in tests) / splits
     error = f"{sum(test.errors for test, _ in tests) / correct:.1%}" if correct else "-"
-    shares = " | ".join(f"{count / splits:.1%}" for count in (len(tests), *broken))
-    return f"| {limit:.0%} | {name} | {shares} | {coverage:.1%} | {error} |"
+    return {
+        "Limit": f"{limit:.0%}",
+        "Thresholds": name,
+        "Supported": f"{len(tests) / splits:.1%}",
+        "Broken on test": f"{broken[0] / splits:.1%}",
+        "Broken on all": f"{broken[1] / splits:.1%}",
+        "Coverage": f"{coverage:.1%}",
+        "Error": error,
+    }
 
 
 async def measure(args: argparse.Namespace) -> None:
@@ -41,8 +48,7 @@ async def measure(args: argparse.Namespace) -> None:
     async with AsyncCragway() as gateway:
         await gateway.parts.start()
         rehearsal = await Rehearsal.prepare(gateway.parts, gateway.parts.centre.snapshot(), cases)
-        print(f"{len(cases):,} questions, {args.splits} splits, {rehearsal.evaluator}\n")
-        print(HEADER + "\n" + "|---" * 7 + "|")
+        rows = []
         everything = np.ones(len(cases), bool)
         for limit in args.max_error:
             random = np.random.default_rng(args.seed)
@@ -56,8 +62,9 @@ async def measure(args: argparse.Namespace) -> None:
                     # Every question counts, also on a route that kept its thresholds.
                     bars = found.bars(FIXED)
                     tuned.append(tuple([await tally(rehearsal, bars, side) for side in sides]))
-            print(row(limit, "tuned", tuned, args.splits))
-            print(row(limit, "0.7 / 0.3", fixed, args.splits), flush=True)
+            rows.append(row(limit, "tuned", tuned, args.splits))
+            rows.append(row(limit, "0.7 / 0.3", fixed, args.splits))
+    table(f"{len(cases):,} questions, {args.splits} splits, {rehearsal.evaluator}", rows)
 
 
 def main() -> None:

@@ -7,8 +7,6 @@ sent and stops when the slowest replica's reply shows the new value, so it inclu
 """
 
 import argparse
-import os
-import statistics
 import sys
 import tempfile
 import time
@@ -16,22 +14,18 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import httpx2
+from harness import percentile, serving
 
 sys.path.pop(0)  # Or this file would be imported in place of py-consul.
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.consul import Prefix, cluster
-from support.processes import CRAGWAY, free_port, running
 
 PAUSE = 0.1  # A replica reads Consul at most 20 times a second.
 
 
 def replica(stack: ExitStack, prefix: Prefix, home: Path) -> httpx2.Client:
-    port = free_port()
-    url, env = f"http://127.0.0.1:{port}", os.environ | prefix.env() | {"CRAGWAY_HOME": str(home)}
-    command = [CRAGWAY, "serve", "--port", str(port)]
-    stack.enter_context(running(command, f"{url}/readyz", 600, env=env))
-    return stack.enter_context(httpx2.Client(base_url=url))
+    return stack.enter_context(serving(env=prefix.env() | {"CRAGWAY_HOME": str(home)})).client
 
 
 def write_to_effect(prefix: Prefix, replicas: list[httpx2.Client], value: float) -> float:
@@ -65,11 +59,11 @@ def main() -> None:
         for n in range(options.writes):
             time.sleep(PAUSE)
             times.append(write_to_effect(prefixes[0], replicas, (0.8, 0.9)[n % 2]))
-    cuts = statistics.quantiles(times, n=100, method="inclusive")
+    p50, p95, p99 = (percentile(times, rank) for rank in (50, 95, 99))
     print(
         f"{options.writes} writes, 3 servers, {options.replicas} replicas, "
-        f"{options.policies} policies: p50 {cuts[49]:.1f} ms, p95 {cuts[94]:.1f} ms, "
-        f"p99 {cuts[98]:.1f} ms, max {max(times):.1f} ms"
+        f"{options.policies} policies: p50 {p50:.1f} ms, p95 {p95:.1f} ms, "
+        f"p99 {p99:.1f} ms, max {max(times):.1f} ms"
     )
 
 

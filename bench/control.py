@@ -6,39 +6,31 @@ An evaluator that reads the passage scores an AUROC of 0.5.
 python bench/control.py SUITE...    (folders with docs/ and dev.jsonl)
 """
 
-import argparse
 import asyncio
-import json
-from pathlib import Path
 from random import Random
 
+from harness import Suite, arguments
 from sklearn.metrics import roc_auc_score
 
 from cragway.crag.evaluator import Pair
-from cragway.knowledge.sources import survey
 from cragway.router import AsyncCragway
 
 DRAWS = 5
 
 
-async def control(suite: Path, gateway: AsyncCragway) -> float:
-    sources = survey([(suite / "docs").resolve()]).sources
-    passages = [passage for source in sources for passage in source.passages(source.content())]
+async def control(suite: Suite, gateway: AsyncCragway) -> float:
     random, pairs, labels = Random(0), [], []
-    for line in (suite / "dev.jsonl").read_text(encoding="utf8").splitlines():
-        question = json.loads(line)
-        if question["route"] == "single":
-            wrong = [passage for passage in passages if passage.document not in question["gold"]]
-            pairs += [Pair(question["question"], p) for p in random.sample(wrong, DRAWS)]
-            labels += [question["answerable"]] * DRAWS
+    for question in suite.single_step:
+        wrong = [passage for passage in suite.passages if passage.document not in question.gold]
+        pairs += [Pair(question.text, passage) for passage in random.sample(wrong, DRAWS)]
+        labels += [question.answerable] * DRAWS
     grades = await (await gateway.parts.evaluator()).grade(pairs)
     # The logit, as the rounded confidences of such poor passages would mostly tie.
     return float(roc_auc_score(labels, [grade.signals[0] for grade in grades]))
 
 
 async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", type=Path, nargs="+")
+    parser = arguments(__doc__)
     async with AsyncCragway() as gateway:
         for suite in parser.parse_args().suites:
             print(f"{suite.name}: {await control(suite, gateway):.2f}")

@@ -15,6 +15,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from uuid import uuid4
 
+from harness import EXAMPLES
+
 from cragway.router import AsyncCragway, Settings
 from cragway.router.decisions.embedded import EmbeddedLedger
 from cragway.router.decisions.labels import read_labels
@@ -22,7 +24,6 @@ from cragway.router.decisions.ledger import Selection
 from cragway.router.decisions.log import row_of
 from cragway.router.decisions.replay import propose, what_if
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 KB = "handbook"
 
 

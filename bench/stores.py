@@ -11,9 +11,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
+
+from harness import seconds
 
 Search = Callable[[list[str]], object]
 TOP = 30
@@ -54,12 +55,6 @@ def lancedb(folder: str, texts: list[str]) -> Search:
     table = connect(folder).create_table("p", [{"text": text} for text in texts])
     table.create_fts_index("text")
     return lambda words: table.search(" ".join(words), query_type="fts").limit(TOP).to_list()
-
-
-def seconds(work: Callable[..., object], *arguments: object) -> float:
-    started = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - started
 
 
 def main() -> None:
