@@ -6,6 +6,7 @@ The SDK is imported inside the functions, so that a command that exports nothing
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,8 +44,22 @@ class Destination:
         """It reads the endpoint, headers, certificates and the rest from the variables itself."""
         module, name = _EXPORTERS[self.signal]
         package = f"opentelemetry.exporter.otlp.proto.{_TRANSPORTS[self.protocol]}"
+        options: dict[str, Any] = {"timeout": timeout}
+        # A credential provider brings a session, which ours would replace.
+        provided = any(re.fullmatch("OTEL_.*_CREDENTIAL_PROVIDER", each) for each in os.environ)
+        if self.protocol != "grpc" and not provided:
+            options["session"] = _status_only()
         with _naming_variables():
-            return getattr(import_module(f"{package}.{module}"), name)(timeout=timeout)
+            return getattr(import_module(f"{package}.{module}"), name)(**options)
+
+
+def _status_only() -> Any:
+    """The exporter needs a reply's status alone, but would read a body that never ends."""
+    from requests import Session
+
+    session = Session()
+    session.hooks["response"].append(lambda reply, **_: reply.close())
+    return session
 
 
 def destinations() -> dict[Signal, Destination]:

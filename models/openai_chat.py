@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from typing import cast
 from urllib.parse import urlsplit
@@ -22,6 +22,37 @@ log = logging.getLogger(__name__)
 
 MAX_TOKENS = 4096  # Reasoning counts against it.
 MAX_REPLY_CHARS = 100_000
+MAX_REPLY_BYTES = 16_000_000  # A stream wraps each token in some hundred bytes.
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    """The SDK would hold a body, or one line of a stream, whatever its size."""
+
+    def __init__(self, inner: httpx2.AsyncByteStream) -> None:
+        self._inner = inner
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async with aclosing(cast(AsyncGenerator[bytes, None], aiter(self._inner))) as chunks:
+            async for chunk in chunks:
+                if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                    raise OverflowError
+                yield chunk
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+async def _bound(reply: httpx2.Response) -> None:
+    reply.stream = _Bounded(cast(httpx2.AsyncByteStream, reply.stream))
+
+
+def _checked(text: str) -> str:
+    """Half an emoji, which JSON can carry, could be neither sent on nor logged."""
+    if len(text) > MAX_REPLY_CHARS:
+        raise OverflowError
+    text.encode()
+    return text
 
 
 class OpenAIChat:
@@ -29,6 +60,7 @@ class OpenAIChat:
         self.name = model
         self._settings = settings
         self._opens_thinking = False
+        client.event_hooks["response"] = [_bound]
         self._llm = ChatOpenAI(
             model=model,
             base_url=settings.base_url,
@@ -37,6 +69,7 @@ class OpenAIChat:
             temperature=0,
             max_completion_tokens=MAX_TOKENS,
             timeout=settings.timeout,
+            stream_chunk_timeout=settings.timeout,  # Keep-alive bytes are no progress.
             max_retries=0,  # The local path answers sooner than a retry would.
             stream_usage=True,
             use_responses_api=False,
@@ -60,6 +93,7 @@ class OpenAIChat:
                 else:
                     async with asyncio.timeout(self._settings.timeout):
                         reply = await self._llm.ainvoke(messages, extra_headers=trace_headers())
+                    _checked(reply.text)
             except Exception as error:  # A reply of the wrong shape raises TypeError and the like.
                 # The error's text may quote the prompt.
                 cause = f"{type(error).__name__} {getattr(error, 'status_code', '')}".strip()
@@ -86,11 +120,9 @@ class OpenAIChat:
         stream = self._llm.astream(messages, extra_headers=trace_headers())
         async with aclosing(cast(AsyncGenerator[AIMessageChunk, None], stream)) as chunks:
             async for chunk in chunks:
-                text += chunk.text
+                text = _checked(text + chunk.text)
                 last.usage_metadata = chunk.usage_metadata or last.usage_metadata
                 last.response_metadata |= chunk.response_metadata
-                if len(text) > MAX_REPLY_CHARS:
-                    raise OverflowError
                 # Some chat templates open <think> themselves, so only its end is ever seen.
                 if "</think>" in text or not self._opens_thinking:
                     on_text(visible(text))

@@ -18,6 +18,8 @@ from cragway.knowledge.web import WebSearch
 
 log = logging.getLogger(__name__)
 
+MAX_RESULTS = 50  # Cutting runs on the event loop, and a provider may send thousands.
+TITLE_CHARS = 300
 RESULT_CHARS = 4000
 TRIGGERS = {
     "never": (),
@@ -65,9 +67,9 @@ class WebFallback:
             stage.budget.degrade("web")
             return finding
         cuts = [
-            cut(result.url, result.title, Content([Paragraph(result.text[:RESULT_CHARS])]))
-            for result in results
-            if is_allowed(result.url, self.policies)
+            cut(hit.url, hit.title[:TITLE_CHARS], Content([Paragraph(hit.text[:RESULT_CHARS])]))
+            for hit in results[:MAX_RESULTS]
+            if is_allowed(hit.url, self.policies)
         ]
         passages = sorted((p for passages in cuts for p in passages), key=lambda p: p.position)
         need = Need(question, [], finding.need.hop, finding.need.chain)
