@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+MAX_PROBLEMS = 10
+MAX_PLACE_CHARS = 200
+
 
 class CragwayError(Exception):
     """A failure whose message is fit to show to a user."""
@@ -44,7 +47,10 @@ def describe(problems: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's list of problems as one line, without the values, which may be private."""
     parts = []
     for problem in problems:
-        where = ".".join(map(str, problem["loc"]))
+        if len(parts) == MAX_PROBLEMS:
+            parts.append("and more")
+            break
+        where = ".".join(map(str, problem["loc"]))[:MAX_PLACE_CHARS]
         what = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
             what = "unknown key"

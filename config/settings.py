@@ -1,13 +1,17 @@
 """Process settings, from `CRAGWAY_*` variables and `.env`."""
 
+import re
+from io import StringIO
 from pathlib import Path
 from typing import Annotated, Literal
 
+from dotenv.parser import parse_stream
 from platformdirs import user_cache_path, user_data_path
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from cragway.config.errors import ConfigurationError, describe
+from cragway.config.errors import ConfigurationError, InvalidInputError, describe
+from cragway.config.files import decode
 
 EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
@@ -109,12 +113,23 @@ class Settings(BaseSettings):
     trace_content: bool = False
 
 
+def _check_env_file(path: Path) -> None:
+    """The library skips what it cannot parse, which would turn a service off unnoticed."""
+    for statement in parse_stream(StringIO(decode(path.read_bytes()))):
+        text, line = statement.original
+        if statement.value is None and re.match(r"\s*[^#=\s]*\s*\b(CRAGWAY|OTEL)_", text):
+            line += text[: len(text) - len(text.lstrip())].count("\n")
+            raise InvalidInputError(f"line {line} is not NAME=value, or leaves a quote open")
+
+
 def load_settings() -> Settings:
     try:
+        if (name := Settings.model_config["env_file"]) and Path(str(name)).is_file():
+            _check_env_file(Path(str(name)))
         return Settings()
     except ValidationError as error:
         raise ConfigurationError(f"invalid CRAGWAY_ setting: {describe(error.errors())}") from None
     except SettingsError as error:
         raise ConfigurationError(f"invalid CRAGWAY_ setting: {error}") from None
-    except UnicodeDecodeError:
-        raise ConfigurationError(".env is not UTF-8 text; save it as UTF-8") from None
+    except (InvalidInputError, OSError, UnicodeDecodeError) as error:
+        raise ConfigurationError(f".env: {error}") from None

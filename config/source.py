@@ -18,6 +18,7 @@ HISTORY = "history/"
 LIVE_FOLDERS = ("kb", "stores", "keys")
 SUFFIXES = (".yaml", ".yml", ".json")
 POLL_SECONDS = 1
+MAX_FILE_BYTES = 4_000_000  # Well above any valid policy, key or history.
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,8 @@ class FileSource(Source):
             raise ConfigurationError(f"{path} and {rivals[0]} both exist; keep one")
         try:
             status = path.stat()
+            if status.st_size > MAX_FILE_BYTES:
+                raise ConfigurationError(f"{path} is too large: {status.st_size:,} bytes")
             stamp = (status.st_ino, status.st_ctime_ns, status.st_size)
             if path not in self._read or self._read[path][0] != stamp:
                 data = path.read_bytes()

@@ -31,6 +31,8 @@ def _question(text: str) -> str:
 
 # A length constraint also makes pydantic refuse lone surrogates, which no tokenizer takes.
 Text = Annotated[str, Field(min_length=0)]
+# Or each wrong item would cost several errors.
+Scalars = Annotated[list[Scalar], Field(fail_fast=True)]
 
 
 class Turn(BaseModel):
@@ -46,12 +48,10 @@ class Query(BaseModel):
         None, description="One or more knowledge bases. Without it, the gateway chooses."
     )
     history: list[Turn] | None = Field(None, max_length=MAX_TURNS)
-    filter: Filter | Annotated[dict[str, Scalar | list[Scalar]], Field(max_length=32)] | None = (
-        Field(
-            None,
-            union_mode="left_to_right",
-            description="Metadata that a document must have; a list means any of.",
-        )
+    filter: Filter | Annotated[dict[str, Scalar | Scalars], Field(max_length=32)] | None = Field(
+        None,
+        union_mode="left_to_right",
+        description="Metadata that a document must have; a list means any of.",
     )
     web: bool = Field(
         True, description="False keeps this question off the web, whatever the policy."

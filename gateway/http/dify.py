@@ -1,6 +1,6 @@
 """Dify's External Knowledge API."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, ValidationError, field_validator
@@ -10,6 +10,7 @@ from cragway.gateway.http.context import Asker, Gateway
 from cragway.gateway.http.errors import DIFY_PATH
 from cragway.knowledge.filters import Filter, Operator, Scalar
 from cragway.router import Evidence, Result
+from cragway.router.contract import Scalars
 
 router = APIRouter(tags=["Dify"])
 
@@ -40,7 +41,7 @@ OPPOSITES = {
 class Comparison(BaseModel):
     name: str | list[str] = Field(min_length=1, description="Older versions of Dify send a list.")
     comparison_operator: str
-    value: Scalar | list[Scalar] | None = None
+    value: Scalar | Scalars | None = None
 
     @field_validator("comparison_operator")
     @classmethod
@@ -65,7 +66,7 @@ class Comparison(BaseModel):
 
 class MetadataCondition(BaseModel):
     logical_operator: Literal["and", "or"] | None = None
-    conditions: list[Comparison] | None = None
+    conditions: Annotated[list[Comparison], Field(fail_fast=True)] | None = None
 
     def filter(self) -> Filter | None:
         conditions = [each for given in self.conditions or () for each in given.conditions()]

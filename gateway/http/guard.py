@@ -3,8 +3,10 @@
 import ipaddress
 import logging
 import math
+import re
 import time
 from dataclasses import dataclass
+from itertools import islice
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -23,6 +25,12 @@ OPEN_PATHS = ("/", CONSOLE_PATH, "/healthz", "/readyz", "/docs", "/openapi.json"
 MAX_BODY_BYTES = 2_000_000
 MAX_UPLOAD_BYTES = 32_000_000
 UPLOAD_PATH = "/v1/kb/"
+# Each wrong value costs the validator a kilobyte or more, and takes only two bytes to send.
+MAX_BODY_VALUES = 50_000
+MAX_UPLOAD_VALUES = 200_000
+
+_FILE_PATH = re.compile(f"{UPLOAD_PATH}[^/]+/files/")
+_JSON_VALUE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{]|[\w.+-]++', re.DOTALL)
 
 
 def _is_open(path: str) -> bool:
@@ -90,9 +98,12 @@ class Guard:
             uploads = scope["path"].startswith(UPLOAD_PATH) and (
                 not caller.key or caller.key.may("ingest")
             )
-            receive = await _bounded(
-                scope, receive, MAX_UPLOAD_BYTES if uploads else MAX_BODY_BYTES
+            limits = (
+                (MAX_UPLOAD_BYTES, MAX_UPLOAD_VALUES)
+                if uploads
+                else (MAX_BODY_BYTES, MAX_BODY_VALUES)
             )
+            receive = await _bounded(scope, receive, *limits)
         except CragwayError as error:
             return await reply_to(error, scope["path"])(scope, receive, send)
         scope.setdefault("state", {})["caller"] = caller
@@ -130,7 +141,13 @@ class Guard:
         self._buckets[key.id] = left - 1, now
 
 
-async def _bounded(scope: Scope, receive: Receive, limit: int) -> Receive:
+def _check_values(body: bytearray, limit: int) -> None:
+    if next(islice(_JSON_VALUE.finditer(body), limit, None), None):
+        message = f"the request body is over the limit of {limit:,} JSON keys and values"
+        raise RefusedError(413, "too_large", message)
+
+
+async def _bounded(scope: Scope, receive: Receive, limit: int, values: int) -> Receive:
     """Read the body here, so that a limit holds for chunked ones too, then hand it on."""
     refusal = RefusedError(
         413, "too_large", f"the request body is over the limit of {limit:,} bytes"
@@ -143,6 +160,8 @@ async def _bounded(scope: Scope, receive: Receive, limit: int) -> Receive:
         if len(body) > limit:
             raise refusal
         if not message.get("more_body"):
+            if not _FILE_PATH.match(scope["path"]):
+                _check_values(body, values)
             message = {"type": "http.request", "body": bytes(body)}
             break
         message = await receive()

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 from uuid import uuid4
 
 from fastapi import APIRouter, Response
@@ -32,7 +32,7 @@ class Part(BaseModel):
 
 class ChatMessage(BaseModel):
     role: str
-    content: str | list[Part | str] | None = None
+    content: str | Annotated[list[Part | str], Field(fail_fast=True)] | None = None
 
     @property
     def text(self) -> str:
@@ -50,7 +50,7 @@ class ChatRequest(BaseModel):
     """Other fields, such as `temperature` and `tools`, are accepted and have no effect."""
 
     model: str = Field(max_length=200, description=f"A knowledge base, or `{AUTO}`.")
-    messages: list[ChatMessage]
+    messages: Annotated[list[ChatMessage], Field(fail_fast=True)]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
 

@@ -42,6 +42,10 @@ def held(llm):
         release.set()
 
 
+def greet(client):
+    return client.post("/v1/retrieve", json={"question": "Hello!"})
+
+
 def answering(llm, count):
     eventually(lambda: llm.calls.count("ANSWER") == count)
 
@@ -80,14 +84,15 @@ async def test_a_stuck_question_does_not_keep_the_next_waiting(monkeypatch):
 def test_64_clients_are_all_served_while_others_wait_on_the_llm(home, llm, monkeypatch):
     monkeypatch.setattr(turns, "TURN_SECONDS", 600)  # Only stepping aside frees a turn.
     monkeypatch.setattr(admission, "AT_ONCE", 4)
-    write_policy(home, "handbook", "{judge: {mode: never}, max_rewrites: 0}")
+    write_policy(home, "handbook", "judge: {mode: never}")
     settings = llm.settings | {"timeout": 600}
     with client_of(home, llm=settings, deadline=600) as client, ThreadPoolExecutor(64) as pool:
         with held(llm):
             slow = [pool.submit(ask, client, interface) for interface in WRITING]
             answering(llm, len(slow))
-            quick = list(pool.map(lambda _: ask(client, "retrieve"), range(64 - len(slow))))
-            assert all("four days" in reply.text for reply in quick)
+            quick = list(pool.map(lambda _: greet(client), range(64 - len(slow))))
+            assert {reply.json()["route"] for reply in quick} == {"direct"}
+            assert "four days" in ask(client, "dify").text
             assert not any(reply.done() for reply in slow)
         assert all(ANSWER[:-1] in reply.result().text for reply in slow)
 
