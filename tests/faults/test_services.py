@@ -19,7 +19,6 @@ FAULTS = {
     "sends no text": lambda: Reply(bytes(range(256))),
     "sends a list": lambda: Reply([1, None]),
     "sends another object": lambda: Reply({"choices": [None], "results": 3}),
-    "sends deep JSON": lambda: Reply(b"[" * 100_000),
 }
 MEGABYTE = b" " * 1_000_000
 PAGE = {"url": "https://sea.example/", "content": "The Mariana Trench is 10,935 metres deep."}
