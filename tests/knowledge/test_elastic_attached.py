@@ -5,7 +5,7 @@ import json
 
 import pytest
 from support import ANSWERABLE
-from support.opensearch import Proxy, opensearch  # noqa: F401
+from support.opensearch import Proxy
 from support.scripted import Reply
 from support.shelves import Replica
 

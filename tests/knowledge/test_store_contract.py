@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from datetime import date
 
 import pytest
-from support.opensearch import Proxy, opensearch  # noqa: F401
+from support.opensearch import Proxy
 from support.shelves import LetterEmbedder, Replica, write
 
 from cragway.config.errors import ConfigurationError, InvalidInputError, UnknownKnowledgeBaseError
