@@ -115,8 +115,9 @@ def _sections(blocks: Sequence[Block]) -> Iterator[tuple[list[str], list[str]]]:
             # A heading with nothing under it may be the fact itself, such as "Closed on Fridays".
             strips = _strips(Paragraph(path[-1].text))
         if strips:
-            yield [unwrap(heading.text) for heading in path], strips
-        path, strips = [*(above for above in path if above.level < block.level), block], []
+            yield [heading.text for heading in path], strips
+        path, strips = [above for above in path if above.level < block.level], []
+        path.append(Heading(block.level, unwrap(block.text)))
 
 
 def _strips(block: Paragraph | Row) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from cragway.knowledge.documents import Passage
+from cragway.knowledge.formats.tables import cells
 
 HEAD_CHARS = 600  # A document states its own status near the top.
 
@@ -93,7 +94,7 @@ def edition_of(passages: Sequence[Passage], *, named_by_path: bool) -> Edition |
     title = first.headings[0] if first.headings else ""
     path = str(PurePosixPath(first.document).with_suffix("")) if named_by_path else ""
     # A register lists other things' statuses and dates, a row each, so rows do not count.
-    prose = (s for p in passages[:2] for s in p.strips if not re.match("[^:]+: [^;]*; [^:]+: ", s))
+    prose = (s for p in passages[:2] for s in p.strips if not cells(s))
     head = "".join(prose)[:HEAD_CHARS]
     metadata = {re.sub(r"\W", "_", key.lower()): value for key, value in first.metadata.items()}
     stated = _EFFECTIVE.search(head)

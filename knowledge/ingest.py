@@ -118,7 +118,7 @@ def _check_claims(found: Survey, stored: dict[str, Origin]) -> None:
                 f"an upload and {source.place} both claim the id {source.id!r}; "
                 "rename the file, or delete the upload. Nothing was changed"
             )
-        if not rival and source.id in stored:
+        if not rival and source.id in stored and stored[source.id].file != str(source.file):
             # A file that is gone, or that was just read and dropped the id, has let go of it.
             owner = Path(stored[source.id].file)
             rival = str(owner) if owner not in found.read and owner.exists() else None
@@ -134,15 +134,18 @@ def _gone(roots: list[Path], found: Survey, stored: dict[str, Origin], *, prune:
     """The stored documents that were deleted from these roots. An upload is under no root."""
     ids = {source.id for source in found.sources}
     digests = {source.digest for source in found.sources}
-    files = {file: Path(file) for file in {origin.file for origin in stored.values()} if file}
+    # Making a Path costs more than all else that is done for an unchanged file.
+    read = {str(file): file for file in found.read}
+    files = {f: read.get(f) or Path(f) for f in {origin.file for origin in stored.values()} if f}
     gone: dict[str, None] = {}
     for root in roots:
         under = {
             file: path
             for file, path in files.items()
-            if path.is_relative_to(root) and found.failed.keys().isdisjoint([path, *path.parents])
+            if path.parts[: len(root.parts)] == root.parts
+            and (not found.failed or found.failed.keys().isdisjoint([path, *path.parents]))
         }
-        settled = {file for file, path in under.items() if path in found.read or not path.exists()}
+        settled = {file for file, path in under.items() if file in read or not path.exists()}
         held = [id_ for id_, origin in stored.items() if origin.file in under]
         missing = [id_ for id_ in held if id_ not in ids and stored[id_].file in settled]
         lost = sum(stored[id_].digest not in digests for id_ in missing)  # Renaming loses nothing.
@@ -171,12 +174,15 @@ def _batches(
         batch.reached = index
         try:
             content = source.content()
+            passages = source.passages(content)
         except InvalidInputError as error:
-            report.failed[source.file] = str(error)
+            report.failed[source.file] = (
+                f"line {source.line}: {error}" if source.line else str(error)
+            )
             continue
         if content.warning:
             report.warnings[source.file] = content.warning
-        if passages := source.passages(content):
+        if passages:
             edition = edition_of(passages, named_by_path=source.line is None)
             batch.entries.append(Entry(Origin(str(source.file), source.digest), edition, passages))
             batch.passages += len(passages)

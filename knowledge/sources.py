@@ -17,8 +17,10 @@ from cragway.knowledge.formats.records import records
 
 MAX_FILE_BYTES = 200_000_000
 MAX_ID_CHARS = 1000
+MAX_METADATA_CHARS = 100_000_000  # Over all of a document's passages, as each stores a copy.
 # Part of each digest: raise it when reading or cutting changes, and ingest redoes every document.
 READING = b"1"
+READINGS = dict.fromkeys((".csv", ".tsv", ".xlsx", ".docx", ".html", ".htm"), b"2")  # By format.
 RECORDS = (".jsonl", ".ndjson")
 # Imported on first use: the PDF and Office libraries would add half a second to every start.
 READERS = {
@@ -34,6 +36,8 @@ READERS = {
     ".tsv": "tables.read_csv",
 }
 SUFFIXES = (*READERS, *RECORDS)
+
+_canonical = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,13 @@ class Source:
 
     def passages(self, content: Content) -> list[Passage]:
         name = "" if self.line else self.file.stem.replace("_", " ").replace("-", " ")
-        return cut(self.id, title_of(content, name), content)
+        passages = cut(self.id, title_of(content, name), content)
+        if (size := len(str(content.metadata))) * len(passages) > MAX_METADATA_CHARS:
+            raise InvalidInputError(
+                f"{size:,} characters of metadata on each of {len(passages):,} passages; "
+                f"the limit is {MAX_METADATA_CHARS:,} in all"
+            )
+        return passages
 
 
 @dataclass
@@ -68,13 +78,14 @@ def survey(roots: list[Path]) -> Survey:
     for root in roots:
         if not root.exists():
             raise InvalidInputError(f"{root} does not exist")
-        for file in _files(root, found) if root.is_dir() else [root]:
+        folder = root.is_dir()
+        for file in _files(root, found) if folder else [root]:
             if file in found.read:
                 continue
             if file.suffix.lower() not in SUFFIXES:
                 found.unsupported.append(file)
                 continue
-            name = file.relative_to(root).as_posix() if root.is_dir() else file.name
+            name = "/".join(file.parts[len(root.parts) :]) if folder else file.name
             try:
                 found.sources += _sources(file, name)
                 found.read.add(file)
@@ -92,11 +103,12 @@ def _files(root: Path, found: Survey) -> Iterator[Path]:
     for folder, folders, names in os.walk(root, onerror=note):
         folders[:] = sorted(name for name in folders if not _hidden(name))
         for file in (Path(folder, name) for name in sorted(names) if not _hidden(name)):
-            target = Path(os.path.realpath(file)) if file.is_symlink() else file
-            if target.is_relative_to(root) and not any(
-                map(_hidden, target.relative_to(root).parts)
-            ):
+            if not file.is_symlink() or _shown_in(root, Path(os.path.realpath(file))):
                 yield file
+
+
+def _shown_in(root: Path, target: Path) -> bool:
+    return target.is_relative_to(root) and not any(map(_hidden, target.relative_to(root).parts))
 
 
 def _hidden(name: str) -> bool:
@@ -114,8 +126,8 @@ def read_bytes(file: Path) -> bytes:
         raise InvalidInputError(str(error.strerror)) from None
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=16, salt=READING).hexdigest()
+def _digest(data: bytes, version: bytes = READING) -> str:
+    return hashlib.blake2b(data, digest_size=16, salt=version).hexdigest()
 
 
 def _sources(file: Path, name: str) -> list[Source]:
@@ -123,7 +135,8 @@ def _sources(file: Path, name: str) -> list[Source]:
         raise InvalidInputError("its path is not UTF-8; rename it")
     data = read_bytes(file)
     if file.suffix.lower() not in RECORDS:
-        return [Source(name, file, _digest(data), partial(_parse, file))]
+        digest = _digest(data, READINGS.get(file.suffix.lower(), READING))
+        return [Source(name, file, digest, partial(_parse, file))]
     return [_record_source(file, line, record) for line, record in records(data)]
 
 
@@ -146,9 +159,11 @@ def reading(file: Path) -> Iterator[None]:
 
 
 def _record_source(file: Path, line: int, record: dict[str, Any]) -> Source:
-    digest = _digest(json.dumps(record, sort_keys=True).encode())
+    digest = _digest(_canonical(record).encode())
     spelling = {key.strip().lower(): key for key in record}
     id_, title, text = (record.pop(spelling.get(key, key), None) for key in ("id", "title", "text"))
+    if isinstance(id_, float) and id_.is_integer() and abs(id_) < 2**53:  # Data frames save 7.0.
+        id_ = int(id_)
     if type(id_) not in (str, int) or not 0 < len(str(id_)) <= MAX_ID_CHARS:
         raise InvalidInputError(f'line {line} needs an "id" of 1 to {MAX_ID_CHARS:,} characters')
     if not isinstance(text, str):

@@ -8,12 +8,11 @@ from lxml.html import HtmlElement, HTMLParser, document_fromstring
 from cragway.config.errors import InvalidInputError
 from cragway.config.files import decode
 from cragway.knowledge.documents import Block, Content, Heading, Paragraph, Row, title_of
+from cragway.knowledge.formats.allowance import CELL_CHARS, Allowance
 from cragway.knowledge.formats.tables import grid_blocks
 
-_UNSEEN = (
-    "//script | //style | //template | //noscript | //nav | //svg | //body//*[@hidden]"
-    " | //body//*[contains(translate(@style, ' ', ''), 'display:none')]"
-)
+_UNSEEN_TAGS = ("script", "style", "template", "noscript", "nav", "svg")
+_HIDDEN = "//body/descendant::*[@hidden or contains(translate(@style, ' ', ''), 'display:none')]"
 _INLINE_TAGS = """a abbr b bdi big br cite code del em font i img ins kbd label mark q s samp small
 span strong sub sup time tt u var wbr"""
 _INLINE = frozenset(_INLINE_TAGS.split())
@@ -23,12 +22,16 @@ MAX_SPAN = 100
 
 def read_html(data: bytes) -> Content:
     page = _parse(decode(data))
-    blocks = [block for body in page.iter("body") for block in _blocks(body)]
+    blocks = _body(page, Allowance(len(data)))
     return Content(blocks, title_of(Content(blocks), page.findtext("head/title") or ""))
 
 
-def html_blocks(fragment: str) -> list[Block]:
-    return list(read_html(fragment.encode()).blocks)
+def html_blocks(fragment: str, allowance: Allowance) -> list[Block]:
+    return _body(_parse(fragment), allowance)
+
+
+def _body(page: HtmlElement, allowance: Allowance) -> list[Block]:
+    return [block for body in page.iter("body") for block in _blocks(body, allowance)]
 
 
 def _parse(text: str) -> HtmlElement:
@@ -38,15 +41,18 @@ def _parse(text: str) -> HtmlElement:
     except etree.ParserError:  # Nothing but white space and comments.
         return HtmlElement()
     if fatal := parser.error_log.filter_from_fatals():  # The parser drops what follows.
-        raise InvalidInputError(f"invalid HTML: {fatal[0].message.strip()}")
-    for element in page.xpath(_UNSEEN):
-        element.drop_tree()
+        cause = fatal[0].message.partition(", use XML_PARSE_HUGE")[0].strip()
+        raise InvalidInputError(f"invalid HTML: {cause}")
+    for element in [*page.iter(*_UNSEEN_TAGS), *page.xpath(_HIDDEN)]:
+        # Emptied, not dropped: joining the text around each would take quadratic time.
+        element.clear(keep_tail=True)
+        element.tag = "span"
     for element in page.iter("br", "p", "li", "div"):
         element.tail = "\n" + (element.tail or "")
     return page
 
 
-def _blocks(parent: HtmlElement) -> Iterator[Block]:
+def _blocks(parent: HtmlElement, allowance: Allowance) -> Iterator[Block]:
     run = [parent.text or ""]
     for child in parent:
         if child.tag in _INLINE and all(inner.tag in _INLINE for inner in child.iter()):
@@ -61,14 +67,14 @@ def _blocks(parent: HtmlElement) -> Iterator[Block]:
             yield Row(child.text_content())
         elif child.tag == "table" and not child.xpath(".//table | .//h1 | .//h2 | .//h3"):
             yield from (Paragraph(caption.text_content()) for caption in child.iter("caption"))
-            yield from grid_blocks(_grid(child))
+            yield from grid_blocks(_grid(child, allowance), allowance)
         else:  # A table that holds tables or headings only lays out the page.
-            yield from _blocks(child)
+            yield from _blocks(child, allowance)
     if text := "".join(run).strip():
         yield Paragraph(text)
 
 
-def _grid(table: HtmlElement) -> list[list[str]]:
+def _grid(table: HtmlElement, allowance: Allowance) -> Iterator[list[str]]:
     """A cell that spans rows or columns repeats in each, so that values stay under their header."""
     rows = list(table.iter("tr"))
     grid: list[dict[int, str]] = [{} for _ in rows]
@@ -78,9 +84,11 @@ def _grid(table: HtmlElement) -> list[list[str]]:
             while column in grid[index]:
                 column += 1
             columns = range(column, column + _span(cell, "colspan"))
+            spanned = dict.fromkeys(columns, cell.text_content())
             for below in grid[index : index + _span(cell, "rowspan")]:
-                below.update(dict.fromkeys(columns, cell.text_content()))
-    return [[cells.get(c, "") for c in range(max(cells, default=-1) + 1)] for cells in grid]
+                allowance.spend(CELL_CHARS * len(spanned))
+                below.update(spanned)
+    return ([cells.get(c, "") for c in range(max(cells, default=-1) + 1)] for cells in grid)
 
 
 def _span(cell: HtmlElement, name: str) -> int:

@@ -1,5 +1,6 @@
 """Files of labelled questions: JSON Lines, CSV or XLSX."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ def label_rows(file: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[
         for line, record in records(data):
             yield line, {key.strip().lower(): value for key, value in record.items()}
         return
+    grids: Sequence[Sequence[Sequence[str]]]
     if suffix == ".xlsx":
         from cragway.knowledge.formats.office import xlsx_grids
 
@@ -33,7 +35,14 @@ def label_rows(file: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[
             names = [cell.strip().lower() for cell in row]
             if set(required) <= set(names):
                 header, found = names, True
+                if twice := [name for name, n in Counter(names).items() if name and n > 1]:
+                    raise InvalidInputError(f"line {line} has two columns named {twice[0]!r}")
             elif header and any(names):
+                if suffix != ".xlsx" and any(names[len(header) :]):
+                    raise InvalidInputError(
+                        f"line {line} has more cells than the header; put quotation marks "
+                        "around a value that holds the separator"
+                    )
                 yield line, dict(zip(header, row, strict=False))
     if not found:
         raise InvalidInputError(f"no header row with the columns {' and '.join(required)}")

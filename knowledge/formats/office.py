@@ -1,42 +1,34 @@
 """Word and Excel files."""
 
 import datetime
-import io
 import re
 import warnings
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 import docx
 import openpyxl
-from docx.table import Table
 
 from cragway.config.errors import InvalidInputError
 from cragway.knowledge.documents import Block, Content, Heading, Paragraph
+from cragway.knowledge.formats.allowance import CELL_CHARS, Allowance
+from cragway.knowledge.formats.archive import checked_archive
 from cragway.knowledge.formats.tables import grid_blocks
 
-MAX_UNPACKED_BYTES = 500_000_000
+MAX_DOCX_TAGS = 5_000_000  # Held in memory at once. A page has a thousand or two.
+MAX_XLSX_TAGS = 40_000_000  # Read as a stream. A cell has four.
 # Paragraphs and tables, also inside content controls, which python-docx passes over.
 _BODY = ".//*[self::w:p or self::w:tbl][not(ancestor::w:tbl or ancestor::w:p)]"
-_RUNS = ".//w:r[not(ancestor::w:del or ancestor::w:moveFrom)]"
+# Word saves a text box twice, the second time as a fallback for older programs.
+_RUNS = (
+    ".//w:r[not(ancestor::w:del or ancestor::w:moveFrom or ancestor::*[local-name()='Fallback'])]"
+)
 _CURRENCY = re.compile(r"\[\$([^\]-]*)[^\]]*\]|([$£€¥￥])")
 
 
-def _archive(data: bytes) -> io.BytesIO:
-    file = io.BytesIO(data)
-    if not zipfile.is_zipfile(file):
-        raise InvalidInputError("not an Office file, or protected by a password")
-    with zipfile.ZipFile(file) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-    if size > MAX_UNPACKED_BYTES:
-        raise InvalidInputError(f"unpacks to {size:,} bytes; the limit is {MAX_UNPACKED_BYTES:,}")
-    return file
-
-
 def read_docx(data: bytes) -> Content:
-    document = docx.Document(_archive(data))
+    document, allowance = docx.Document(checked_archive(data, MAX_DOCX_TAGS)), Allowance(len(data))
     levels = {
         style.style_id: int(match[1] or 0)
         for style in document.styles
@@ -45,11 +37,7 @@ def read_docx(data: bytes) -> Content:
     blocks: list[Block] = []
     for element in document.element.body.xpath(_BODY):
         if element.tag.endswith("}tbl"):
-            blocks += grid_blocks(
-                [""] * row.grid_cols_before
-                + ["\n".join(map(_text, cell._tc.xpath(".//w:p"))) for cell in row.cells]
-                for row in Table(element, document).rows
-            )
+            blocks += grid_blocks(_grid(element, allowance), allowance)
         elif text := _text(element).strip():
             level = levels.get(element.style)
             blocks.append(Paragraph(text) if level is None else Heading(level, text))
@@ -58,29 +46,51 @@ def read_docx(data: bytes) -> Content:
     return Content(blocks)
 
 
+def _grid(table: Any, allowance: Allowance) -> Iterator[list[str]]:
+    """A merged cell repeats in each place. python-docx's `cells` recurses once per merged row."""
+    above: list[str] = []
+    for row in table.tr_lst:
+        allowance.spend(CELL_CHARS * max(row.grid_before, 0))
+        texts = [""] * row.grid_before
+        for cell in row.tc_lst:
+            allowance.spend(CELL_CHARS * max(cell.grid_span, 0))
+            if cell.vMerge == "continue" and len(texts) < len(above):
+                text = above[len(texts)]
+            else:
+                text = "\n".join(map(_text, cell.xpath(".//w:p[not(ancestor::w:p)]")))
+            texts += [text] * cell.grid_span
+        yield (above := texts)
+
+
 def _text(paragraph: Any) -> str:
     """The text as it reads with tracked changes accepted."""
     return "".join(run.text for run in paragraph.xpath(_RUNS))
 
 
-def xlsx_grids(data: bytes) -> Iterator[tuple[str, list[list[str]]]]:
+def xlsx_grids(data: bytes) -> Iterator[tuple[str, list[Sequence[str]]]]:
     """Each visible sheet's name and cells."""
+    file, allowance = checked_archive(data, MAX_XLSX_TAGS), Allowance(len(data))
     with warnings.catch_warnings(action="ignore"):  # About styles and extensions, not cells.
-        book = openpyxl.load_workbook(_archive(data), read_only=True, data_only=True)
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         with closing(book):
             sheets: list[Any] = [s for s in book.worksheets if s.sheet_state == "visible"]
             for sheet in sheets:
                 sheet.reset_dimensions()  # Some writers state a wrong size.
-            grids = [(s.title, [[_shown(cell) for cell in row] for row in s.rows]) for s in sheets]
+            grids = [(s.title, list(allowance.rows(map(_shown_row, s.rows)))) for s in sheets]
     return iter(grids)
 
 
 def read_xlsx(data: bytes) -> Content:
     blocks: list[Block] = []
+    allowance = Allowance(len(data))
     for name, grid in xlsx_grids(data):
-        if rows := grid_blocks(grid):
+        if rows := grid_blocks(grid, allowance):
             blocks += [Heading(1, name), *rows]
     return Content(blocks)
+
+
+def _shown_row(row: Sequence[Any]) -> list[str]:
+    return ["" if cell.value is None else _shown(cell) for cell in row]
 
 
 def _shown(cell: Any) -> str:
@@ -89,7 +99,7 @@ def _shown(cell: Any) -> str:
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, bool) or not isinstance(value, int | float):
-        return "" if value is None else str(value)
+        return str(value)
     style = cell.number_format or ""
     if "%" in re.sub(r'"[^"]*"|\\.', "", style):
         return f"{value * 100:.12g}%"

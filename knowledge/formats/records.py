@@ -8,6 +8,8 @@ from pydantic_core import from_json
 from cragway.config.errors import InvalidInputError
 from cragway.config.files import decode
 
+_FORM = "JSON Lines has one whole object on each line, and nothing else"
+
 
 def records(data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object, with its line number."""
@@ -17,7 +19,8 @@ def records(data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
         try:
             record = from_json(line, allow_inf_nan=True)
         except ValueError as error:
-            raise InvalidInputError(f"line {number} is not JSON: {error}") from None
+            cause = str(error).replace("recursion limit exceeded", "nested too deeply")
+            raise InvalidInputError(f"line {number} is not JSON: {cause}; {_FORM}") from None
         if not isinstance(record, dict):
-            raise InvalidInputError(f"line {number} is not a JSON object")
+            raise InvalidInputError(f"line {number} is not a JSON object; {_FORM}")
         yield number, record

@@ -1,5 +1,6 @@
 """Labelled questions, from a file or from feedback, and whether a result bears its label out."""
 
+import math
 import re
 import unicodedata
 from contextlib import suppress
@@ -79,12 +80,17 @@ def _listed(cell: Any) -> Any:
 
 def _texts(cell: Any) -> Any:
     values = listed if isinstance(listed := _listed(cell), list) else [listed]
+    # Data frames save 5 as 5.0, which no passage would hold.
+    values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
     texts = (str(v).strip() if isinstance(v, str | int | float) else v for v in values)
     return [text for text in texts if text != ""]
 
 
 def _word(cell: Any) -> Any:
-    return _YES_NO.get(cell.casefold(), cell.casefold()) if isinstance(cell, str) else cell
+    if not isinstance(cell, str):
+        return cell
+    word = unicodedata.normalize("NFKC", cell).casefold().rstrip(".。")
+    return _YES_NO.get(word, word)
 
 
 _Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
@@ -98,9 +104,14 @@ class _Row(BaseModel):
     route: Annotated[Route | None, BeforeValidator(_word)] = None
 
 
+def _blank(cell: Any) -> bool:
+    """A data frame's empty cell is NaN."""
+    return cell in ("", None) or (isinstance(cell, float) and math.isnan(cell))
+
+
 def _label(cells: dict[str, Any]) -> Label:
     stripped = {name: c.strip() if isinstance(c, str) else c for name, c in cells.items()}
-    filled = {name: cell for name, cell in stripped.items() if cell not in ("", None)}
+    filled = {name: cell for name, cell in stripped.items() if not _blank(cell)}
     try:
         row = _Row.model_validate(filled)
         history = _listed(filled.get("history"))

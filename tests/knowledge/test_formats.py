@@ -2,11 +2,12 @@ import datetime
 import io
 import json
 import os
-import zipfile
 
 import docx
 import openpyxl
 import pytest
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
 from PIL import Image
 from reportlab.lib.styles import getSampleStyleSheet
 from reportlab.lib.utils import ImageReader
@@ -14,7 +15,8 @@ from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Paragraph, SimpleDocTemplate
 
 from cragway.config.errors import InvalidInputError
-from cragway.knowledge.formats import office
+from cragway.knowledge.formats.markdown import read_markdown
+from cragway.knowledge.formats.tables import cells
 from cragway.knowledge.sources import survey
 
 ROWS = "Site: Leeds; Cap: 1,200\nSite: York; Cap: 90"
@@ -178,7 +180,7 @@ def test_json_lines(read):
         ("a.docx", b"not a zip", "not an Office file"),
         ("a.jsonl", '{"id": 1, "text": "a"}\n{"id": 2', "line 2 is not JSON"),
         ("a.jsonl", '{"text": "a"}', 'line 1 needs an "id"'),
-        ("a.html", "<div>" * 5000 + "deep", "invalid HTML"),
+        ("a.jsonl", '[{"id": 1, "text": "a"}]', "one whole object on each line"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -187,13 +189,70 @@ def test_an_unreadable_file_names_its_cause(read, name, data, cause):
         read(name, data)
 
 
-def test_an_archive_that_unpacks_too_far_is_refused(read, monkeypatch):
-    monkeypatch.setattr(office, "MAX_UNPACKED_BYTES", 1000)
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("word/document.xml", "0" * 2000)
-    with pytest.raises(InvalidInputError, match="the limit is 1,000"):
-        read("a.docx", file.getvalue())
+@pytest.mark.parametrize(
+    ("units", "expected"),
+    [
+        (",GBP,%", "Site: York; Cap (GBP): 90; Tax (%): 20"),
+        ("Units,(£'000),-", "Site: York; Cap (£'000): 90; Tax: 20"),
+        ("Hull,none yet,ask", "Site: Hull; Cap: none yet; Tax: ask"),
+        (",n/a,n/a", "Cap: n/a; Tax: n/a"),
+        (",5,6", "Cap: 5; Tax: 6"),
+    ],
+)
+def test_a_row_of_units_joins_the_header_and_a_row_of_data_does_not(read, units, expected):
+    assert read("a.csv", f"Site,Cap,Tax\n{units}\nYork,90,20")[0].strips[0].strip() == expected
+
+
+def test_a_sparse_row_of_groups_tells_columns_apart(read):
+    [passage] = read("a.csv", ",Hotel,,Meals,\nSite,Low,High,Low,High\nYork,60,90,10,30")
+    assert cells(passage.text) == ["York", "60", "90", "10", "30"]
+    assert "Hotel High: 90; Meals Low: 10" in passage.text
+    assert cells("Note: this is prose.") == []
+
+
+def test_a_csv_row_may_be_longer_than_a_field(read):
+    passages = read("a.csv", f"A,B\n{'x ' * 40_000},{'y ' * 40_000}")
+    assert "; B: y" in "".join(passage.text for passage in passages)
+
+
+def test_a_deep_list_loses_nothing_after_it(read):
+    text = "".join(f"{'  ' * n}- Level {n}\n" for n in range(12)) + "\nThe end."
+    for name in ("a.md", "a.txt"):
+        assert read(name, text)[0].text.endswith("Level 11\nThe end.")
+    assert read("a.txt", "- " * 80 + "Dashes.\n\nThe end.")[0].text.endswith("Dashes.\nThe end.")
+
+
+def test_broken_front_matter_is_kept_as_text_with_a_warning():
+    content = read_markdown(b"---\ntitle: Leave: the rules\n---\nText.")
+    assert (content.metadata, len(content.blocks)) == ({}, 2)
+    assert "front matter was read as text" in content.warning
+    assert not read_markdown(b"---\n*Just* words.\n\n---\nText.").warning
+
+
+def test_docx_cells_merged_down_a_long_table_and_a_text_box(read):
+    def cell(text, merge=""):
+        return f"<w:tc><w:tcPr>{merge}</w:tcPr><w:p><w:r><w:t>{text}</w:t></w:r></w:p></w:tc>"
+
+    rows = [cell("Area") + cell("Site"), cell("North", '<w:vMerge w:val="restart"/>') + cell("A")]
+    rows += [cell("", "<w:vMerge/>") + cell("B")] * 1100
+    table = f"<w:tbl {nsdecls('w')}><w:tr>{'</w:tr><w:tr>'.join(rows)}</w:tr></w:tbl>"
+    box = "<w:txbxContent><w:p><w:r><w:t>Boxed.</w:t></w:r></w:p></w:txbxContent>"
+    boxed = (
+        f"<w:p {nsdecls('w')} xmlns:mc='http://schemas.openxmlformats.org/markup-compatibility/2006'>"
+        f"<w:r><mc:AlternateContent><mc:Choice>{box}</mc:Choice><mc:Fallback>{box}</mc:Fallback>"
+        "</mc:AlternateContent></w:r></w:p>"
+    )
+    document = docx.Document()
+    document.element.body.extend([parse_xml(boxed), parse_xml(table)])
+    passages = read("a.docx", saved(document))
+    assert (passages[0].strips[0], passages[-1].strips[-1]) == (
+        "Boxed.\n",
+        "Area: North; Site: B\n",
+    )
+
+
+def test_an_id_from_a_data_frame(read):
+    assert read("a.jsonl", '{"id": 7.0, "text": "One."}')[0].document == "7"
 
 
 def test_hidden_files_and_links_that_leave_the_folder_are_left_out(tmp_path):
