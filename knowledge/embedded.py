@@ -13,6 +13,7 @@ from dataclasses import asdict
 from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from cragway.config.errors import OutageError
 from cragway.config.files import write_atomically
 from cragway.knowledge.documents import Passage
 from cragway.knowledge.editions import Edition, Editions
-from cragway.knowledge.filters import Filter, tag, tags
+from cragway.knowledge.filters import Condition, Filter, tag, tags
 from cragway.knowledge.shelf import (
     Entry,
     Origin,
@@ -39,6 +40,7 @@ from cragway.models.tensors import Floats
 FORMAT = 1
 MANIFEST = "index.json"
 WRITER_BYTES = 50_000_000
+SCANS = 5  # So that a stream of commits cannot hold a search up for ever.
 
 
 def _schema() -> Schema:
@@ -81,6 +83,7 @@ class Snapshot:
     def __init__(self, folder: Path) -> None:
         self.manifest = read_manifest(folder)
         self._folder = folder
+        self._filters: dict[str, Query] = {}
         with _storage(folder):
             index = Index.open(str(folder / "text"))
             index.config_reader("manual")
@@ -95,7 +98,7 @@ class Snapshot:
 
     @property
     def document_count(self) -> int:
-        return len(self._matches(_term("has", "origin")))
+        return self._count(_term("has", "origin"))
 
     @cached_property
     def rows(self) -> NDArray[np.int64]:
@@ -109,7 +112,15 @@ class Snapshot:
         among = [] if ids is None else [Query.term_set_query(SCHEMA, "document", [*ids])]
         return {stored.pop("id"): Origin(**stored) for stored in self._all("origin", *among)}
 
-    def search(self, search: Search) -> list[Passage]:
+    def distances(self, vector: Floats) -> Floats:
+        """To every row in the file, used or not. Good only while this is the latest commit."""
+        if not self.passage_count:
+            return np.empty(0, np.float32)
+        # Unlike `@`, vecdot starts no BLAS threads, which would compete for the cores.
+        distances: Floats = np.vecdot(self._vectors, -vector)
+        return distances
+
+    def search(self, search: Search, distances: Floats) -> list[Passage]:
         if not self.passage_count:
             return []
         allowed = [(Occur.Must, self._passing(search.filter))] if search.filter else []
@@ -118,22 +129,30 @@ class Snapshot:
                 (Occur.MustNot, Query.term_set_query(SCHEMA, "document", [*search.without]))
             ]
         rankings = [(w.weight, self._by_words(w, allowed, search.depth)) for w in search.wordings()]
-        rankings.append((VECTOR_WEIGHT, self._by_vector(search.vector, allowed, search.depth)))
+        rankings.append((VECTOR_WEIGHT, self._by_vector(distances, allowed, search.depth)))
         return [self._passage(row) for row in fuse(rankings)[: search.limit]]
 
     def _passing(self, wanted: Filter) -> Query:
-        clauses = []
-        for condition in wanted.conditions:
-            prefix = tag(condition.key, "")
-            stored = [term for term, _ in self._searcher.terms_with_prefix("tag", prefix)]
-            matching = [term for term in stored if condition.matches(term.removeprefix(prefix))]
-            query = Query.term_set_query(SCHEMA, "tag", matching)
-            if condition.negated:
-                query = Query.boolean_query(
-                    [(Occur.Must, Query.all_query()), (Occur.MustNot, query)]
-                )
-            clauses.append((Occur.Must if wanted.match == "all" else Occur.Should, query))
-        return Query.const_score_query(Query.boolean_query(clauses), 0)
+        """The last filter is kept, since each hop of a question brings it again."""
+        key = repr(wanted)
+        if (query := self._filters.get(key)) is None:
+            occur = Occur.Must if wanted.match == "all" else Occur.Should
+            clauses = [(occur, self._meeting(condition)) for condition in wanted.conditions]
+            query = Query.const_score_query(Query.boolean_query(clauses), 0)
+            self._filters = {key: query}
+        return query
+
+    def _meeting(self, condition: Condition) -> Query:
+        prefix = tag(condition.key, "")
+        if condition.operator == "is":
+            values = condition.wanted
+        else:
+            stored = self._searcher.terms_with_prefix("tag", prefix)
+            values = condition.matching(term.removeprefix(prefix) for term, _ in stored)
+        query = Query.term_set_query(SCHEMA, "tag", [prefix + value for value in values])
+        if condition.negated:
+            return Query.boolean_query([(Occur.Must, Query.all_query()), (Occur.MustNot, query)])
+        return query
 
     def _by_words(
         self, wording: Wording, allowed: list[tuple[Occur, Query]], depth: int
@@ -147,23 +166,37 @@ class Snapshot:
         return self._rows(self._matches(query, depth))
 
     def _by_vector(
-        self, vector: Floats, allowed: list[tuple[Occur, Query]], depth: int
+        self, distances: Floats, allowed: list[tuple[Occur, Query]], depth: int
     ) -> list[int]:
-        rows = self.rows
-        for occur, query in allowed:
-            listed = self._rows(self._matches(query))
-            rows = rows[np.isin(rows, listed, invert=occur == Occur.MustNot)]
-        # Unlike `@`, vecdot starts no BLAS threads, which would compete for the cores.
-        distances = -np.vecdot(self._vectors, vector)[rows]
-        best = (
-            np.argpartition(distances, depth)[:depth] if len(rows) > depth else np.arange(len(rows))
-        )
-        return [int(row) for row in rows[best[np.argsort(distances[best])]]]
+        """Exact. Listing a row costs more than scanning it, so the index is only asked which of
+        the nearest rows are allowed, unless the allowed ones are fewer than those."""
+        everything = Query.boolean_query([(Occur.Must, Query.all_query()), *allowed])
+        if not (total := self._count(everything) if allowed else self.passage_count):
+            return []
+        reach = 2 * depth * len(distances) // total
+        while reach < total:
+            nearest = np.argpartition(distances, reach)[:reach].tolist()
+            near = Query.term_set_query(SCHEMA, "row", nearest)
+            found = self._matches(Query.boolean_query([(Occur.Must, near), *allowed]), reach)
+            if len(found) >= depth:
+                break
+            reach *= 8
+        else:
+            found = self._matches(everything, total)
+        rows = np.sort(self._rows(found))
+        return [int(row) for row in rows[np.argsort(distances[rows], kind="stable")[:depth]]]
 
     @cached_property
     def _vectors(self) -> Floats:
-        shape = (int(self.rows[-1]) + 1, self.manifest["dimensions"])
-        return np.memmap(self._folder / "vectors.f32", "<f4", "r", shape=shape)
+        file, dimensions = self._folder / "vectors.f32", self.manifest["dimensions"]
+        rows = file.stat().st_size // (4 * dimensions)  # A crash may leave part of one more.
+        if rows < self.passage_count:
+            raise ValueError("its file of vectors has been cut short")
+        return np.asarray(np.memmap(file, "<f4", "r", shape=(rows, dimensions)))
+
+    def _count(self, query: Query) -> int:
+        result: Any = self._searcher.search(query, 1, count=True)  # The stub lacks `count`.
+        return int(result.count)
 
     def _matches(self, query: Query, limit: int | None = None) -> list[DocAddress]:
         found = self._searcher.search(query, limit or self.passage_count or 1, count=False)
@@ -191,24 +224,35 @@ class EmbeddedStore:
     def __init__(self, folder: Path, embedder: Embedder) -> None:
         self._folder = folder
         self._embedder = embedder
-        self._latest: tuple[tuple[int, int], Snapshot] | None = None
+        self._latest: tuple[bytes, Snapshot] | None = None
 
     async def search(self, search: Search) -> list[Passage]:
         with _storage(self._folder):
-            return await asyncio.to_thread(lambda: self._snapshot().search(search))
+            return await asyncio.to_thread(self._search, search)
 
     async def editions(self) -> Editions:
         with _storage(self._folder):
-            return await asyncio.to_thread(lambda: self._snapshot().editions)
+            return await asyncio.to_thread(lambda: self._current()[1].editions)
 
-    def _snapshot(self) -> Snapshot:
-        commit = (self._folder / "text" / "meta.json").stat()
-        stamp = (commit.st_ino, commit.st_mtime_ns)
-        if self._latest is None or self._latest[0] != stamp:
+    def _search(self, search: Search) -> list[Passage]:
+        """A commit frees rows for the next writer, so a scan that one overtook is done again."""
+        for _ in range(SCANS):
+            commit, snapshot = self._current()
+            distances = snapshot.distances(search.vector)
+            if self._commit() == commit:
+                break
+        return snapshot.search(search, distances)
+
+    def _commit(self) -> bytes:
+        return (self._folder / "text" / "meta.json").read_bytes()
+
+    def _current(self) -> tuple[bytes, Snapshot]:
+        commit, latest = self._commit(), self._latest  # Other threads replace it at any time.
+        if latest is None or latest[0] != commit:
             snapshot = Snapshot(self._folder)
             snapshot.check(self._embedder)
-            self._latest = stamp, snapshot
-        return self._latest[1]
+            self._latest = latest = commit, snapshot
+        return latest
 
 
 class Writer:
@@ -216,19 +260,22 @@ class Writer:
 
     def __init__(self, folder: Path, embedder: Embedder) -> None:
         self._folder = folder
+        self._busy = Lock()  # A cancelled caller closes while its commit's thread runs on.
         with _storage(folder):
             if not (folder / MANIFEST).exists():
                 _create(folder, embedder)
             before = Snapshot(folder)
             before.check(embedder)
             end = int(before.rows.max(initial=-1)) + 1
-            gaps = np.setdiff1d(np.arange(end), before.rows).tolist()
+            gaps = np.setdiff1d(np.arange(end), before.rows, assume_unique=True).tolist()
             self._free_rows: Iterator[int] = chain(gaps, count(end))
             self._writer = Index.open(str(folder / "text")).writer(WRITER_BYTES, 1)
+            # A commit that died leaves files whose names the same commit would need again.
+            self._writer.garbage_collect_files()
 
     def commit(self, drop: Sequence[str], entries: Sequence[Entry], vectors: Floats) -> None:
         """Apply all of the changes or none. `vectors` has a row for each passage, in order."""
-        with _storage(self._folder):
+        with self._busy, _storage(self._folder):
             rows = [next(self._free_rows) for _ in vectors]
             with (self._folder / "vectors.f32").open("r+b") as file:
                 for row, vector in zip(rows, vectors.astype("<f4"), strict=True):
@@ -244,7 +291,7 @@ class Writer:
             self._writer.commit()
 
     def close(self) -> None:
-        with _storage(self._folder):
+        with self._busy, _storage(self._folder):
             self._writer.wait_merging_threads()
 
 

@@ -1,7 +1,7 @@
 """Metadata filters. Stores index each value as a tag, and this code says which tags match."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -65,14 +65,19 @@ class Condition(BaseModel):
     def wanted(self) -> list[str]:
         return [as_text(value) for value in _listed(self.value)]
 
-    def matches(self, stored: str) -> bool:
-        """Whether one tag's value meets the operator, before any negation."""
-        wanted = self.wanted
+    def matching(self, stored: Iterable[str]) -> list[str]:
+        """The tags' values that meet the operator, before any negation."""
+        if self.operator == "exists":
+            return list(stored)
         if self.operator in _ORDER:
-            return any(
-                _ORDER[self.operator](as_number(stored), as_number(value)) for value in wanted
-            )
-        return self.operator == "exists" or any(_TEXT[self.operator](stored, v) for v in wanted)
+            ordered, bounds = _ORDER[self.operator], [as_number(value) for value in self.wanted]
+            numbers = ((value, as_number(value)) for value in stored)
+            return [value for value, n in numbers if any(ordered(n, bound) for bound in bounds)]
+        meets, wanted = _TEXT[self.operator], self.wanted
+        return [value for value in stored if any(meets(value, text) for text in wanted)]
+
+    def matches(self, stored: str) -> bool:
+        return bool(self.matching([stored]))
 
 
 class Filter(BaseModel):
