@@ -1,6 +1,6 @@
 """The time of a question through each interface, on a small input and on a large one, with no LLM.
 
-python bench/interfaces.py SUITE... [--passages 20000] [--rounds 9]
+python bench/interfaces.py SUITE... [--passages 20000] [--rounds 4]
 
 Small is a short question to the first suite. Large is a long question after a long conversation, to
 all of the suites among synthetic distractors. Needs `chromium` on PATH.
@@ -86,7 +86,7 @@ def console(url: str, chromium: str, kbs: Sequence[str]) -> Iterator[dict[str, A
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--passages", type=int, default=20_000, help="in the large knowledge base")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=4)
     args = parser.parse_args()
     if not (chromium := shutil.which("chromium")):
         parser.error("chromium is not on PATH")
