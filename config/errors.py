@@ -45,7 +45,7 @@ class OutageError(CragwayError):
 
 def describe(problems: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's list of problems as one line, without the values, which may be private."""
-    parts = []
+    parts: list[str] = []
     for problem in problems:
         if len(parts) == MAX_PROBLEMS:
             parts.append("and more")

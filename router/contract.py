@@ -1,10 +1,11 @@
 """What a caller sends and gets back, through every interface."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from cragway.config.policy import Route
 from cragway.crag.stage import Step
@@ -65,6 +66,15 @@ class Query(BaseModel):
             Condition(key=key, operator="is", value=value) for key, value in self.filter.items()
         ]
         return Filter(conditions=wanted) if wanted else None
+
+    @model_validator(mode="after")
+    def _filter_is_sound(self) -> Self:
+        """The short form meets the full one's limits, and the log's JSON can hold each value."""
+        for condition in found.conditions if (found := self.conditions) else ():
+            values = condition.value if isinstance(condition.value, list) else [condition.value]
+            if any(isinstance(value, float) and not math.isfinite(value) for value in values):
+                raise ValueError("filter: a number must be finite")
+        return self
 
     @property
     def named(self) -> list[str]:

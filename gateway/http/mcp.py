@@ -117,7 +117,7 @@ class Endpoint:
         server.streamable_http_app(stateless_http=True, transport_security=unchecked)
         self.manager = server.session_manager
         # Or SIGTERM would cut off the calls in hand. Each stream ends with its call.
-        AppStatus.disable_automatic_graceful_drain()
+        AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller: Caller = scope["state"]["caller"]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from opentelemetry import trace
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from cragway.config.errors import ConfigurationError, CragwayError, InvalidInputError, OutageError
@@ -61,9 +61,14 @@ def row_of(decision: Decision) -> Row:
     )
 
 
-def _decision(cells: Cells) -> Decision:
+def _decision(cells: Cells) -> Decision | None:
+    """One that cannot be read must not hide all the others."""
     fields = (f'"{name}":{cell}' for name, cell in zip(_COLUMNS, cells, strict=True) if cell)
-    return _DECISION.validate_json("{" + ",".join(fields) + "}")
+    try:
+        return _DECISION.validate_json("{" + ",".join(fields) + "}")
+    except ValidationError:
+        log.warning("A logged decision cannot be read, and is left out")
+        return None
 
 
 def _trails(rows: Sequence[Cells]) -> list[Trail]:
@@ -163,14 +168,13 @@ class DecisionLog:
 
     async def decisions(self, selection: Selection) -> list[Decision]:
         rows = await self._select(selection, _COLUMNS)
-        return await asyncio.to_thread(lambda: [_decision(cells) for cells in rows])
+        return await asyncio.to_thread(lambda: list(filter(None, map(_decision, rows))))
 
     async def find(self, id_: str, allowed: Allowed = None) -> Decision:
         ledger = await self._current()
         for wait in (0, SETTLE_SECONDS) if re.fullmatch("[0-9a-f]{32}", id_) else ():
             await asyncio.sleep(wait)
-            if cells := await ledger.get(id_, _COLUMNS):
-                found = _decision(cells)
+            if (cells := await ledger.get(id_, _COLUMNS)) and (found := _decision(cells)):
                 reached = allowed is None or set(found.detail.covered) <= set(allowed)
                 if reached and found.trail.time >= self._oldest:
                     return found

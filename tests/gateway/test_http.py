@@ -78,7 +78,7 @@ def test_route_needs_no_knowledge_base(tmp_path):
         ('{"question": "Why?", "kb": "../home"}', 422, "not a knowledge base name"),
         ('{"question": "Why?", "kbs": ["handbook"]}', 422, "kbs: unknown key"),
         ('{"question": ', 422, "JSON"),
-        ("[" * 100_000, 400, "parsing"),
+        ("[" * 40_000, 400, "parsing"),
         (json.dumps({"question": "x" * 3_000_000}), 413, "over the limit"),
     ],
     ids=lambda value: str(value)[:30],

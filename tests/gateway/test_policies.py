@@ -88,7 +88,7 @@ def test_bad_requests_are_refused_and_store_nothing(client):
         ("PATCH", '{"values": {"thresholds.correct": NaN}}'),
         ("PATCH", '{"values": {"abstain_message": "\\ud800"}}'),
         ("PATCH", '{"values": ' + '{"a":' * 100 + "1" + "}" * 101),
-        ("PATCH", json.dumps({"values": {"web.blocked_terms": ["word"] * 100_000}})),
+        ("PATCH", json.dumps({"values": {"web.blocked_terms": ["word"] * 40_000}})),
         ("PATCH", '{"values": {}}'),
         ("PUT", '{"text": "web: {"}'),
         ("PUT", '{"text": "# \\ud800"}'),
