@@ -13,6 +13,7 @@ import httpx2
 
 from cragway.config.errors import ConfigurationError, CragwayError, OutageError
 from cragway.config.settings import Connection
+from cragway.config.turns import aside
 from cragway.knowledge.clients import Client, ElasticsearchClient, OpenSearchClient
 from cragway.knowledge.vectors import Json
 
@@ -91,8 +92,9 @@ class Cluster:
         writes = method in ("PUT", "DELETE") or path[-1] == "_bulk"
         timeout = self._connection.timeout * (WRITE_PATIENCE if writes else 1)
         try:
-            status, reply = await client.send(method, target, params, text, kind, timeout)
-        except ConnectionError as error:
+            async with aside():
+                status, reply = await client.send(method, target, params, text, kind, timeout)
+        except (ConnectionError, RecursionError) as error:  # The latter from JSON nested too deep.
             raise self.outage(f"did not answer ({error})") from error
         if status != 200 or not isinstance(reply, dict | list):
             raise self._failure(status, reply, path[0])
@@ -157,6 +159,8 @@ class Cluster:
 
     def _each(self, reply: Any, key: str, expected: int) -> list[Json]:
         items: list[Json] = reply.get(key, []) if isinstance(reply, dict) else []
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            raise self.outage(f"sent {key} that are not in its API's form")
         if len(items) != expected:
             raise self.outage(f"sent {len(items)} {key} where {expected} were due")
         return items
@@ -206,11 +210,12 @@ class Cluster:
     ) -> bool:
         """Asked with neither vendor's client, as each is only meant for its own server."""
         try:
-            async with httpx2.AsyncClient(verify=tls, trust_env=False) as http:
-                reply = await http.get(
-                    url.copy_with(userinfo=b""), headers=headers, timeout=self._connection.timeout
-                )
-        except httpx2.HTTPError as error:
+            async with (
+                httpx2.AsyncClient(verify=tls, trust_env=False, timeout=None) as http,
+                asyncio.timeout(self._connection.timeout),  # The client's own is for each read.
+            ):
+                reply = await http.get(url.copy_with(userinfo=b""), headers=headers)
+        except (httpx2.HTTPError, TimeoutError) as error:
             detail = f": {error}" if isinstance(error, httpx2.ConnectError) else ""
             raise self.outage(f"did not answer ({type(error).__name__}{detail})") from error
         if reply.status_code != 200:
@@ -219,7 +224,7 @@ class Cluster:
             version = reply.json()["version"]
             opensearch = version.get("distribution") == "opensearch"
             number = tuple(map(int, version["number"].split(".")[:2]))
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise self.outage("answered as neither Elasticsearch nor OpenSearch") from None
         if number < ((2, 4) if opensearch else (8, 4)):  # Each filters kNN as needed from then on.
             raise ConfigurationError(

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 MAX_TAG_CHARS = 1000
 SEPARATOR = "\x1f"
 Scalar = Annotated[str, Field(max_length=MAX_TAG_CHARS)] | bool | int | float
+# Or each wrong item would cost several errors.
+Scalars = Annotated[list[Scalar], Field(fail_fast=True)]
 Operator = Literal["is", "contains", "starts_with", "ends_with", "exists", "<", "<=", ">", ">="]
 
 _TEXT: dict[str, Callable[[str, str], bool]] = {
@@ -58,7 +60,7 @@ class Condition(BaseModel):
 
     key: str = Field(max_length=MAX_TAG_CHARS)
     operator: Operator = "is"
-    value: Scalar | list[Scalar] = Field("", description="A list means any of.")
+    value: Scalar | Scalars = Field("", description="A list means any of.")
     negated: bool = Field(False, description="Passes the documents that would fail.")
 
     @property

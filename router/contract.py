@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from cragway.config.policy import Route
 from cragway.crag.stage import Step
 from cragway.crag.verdict import Verdict
-from cragway.knowledge.filters import Condition, Filter, Scalar
+from cragway.knowledge.filters import Condition, Filter, Scalar, Scalars
 from cragway.models.chat import Usage
 
 MAX_QUESTION_CHARS = 4000
@@ -32,8 +32,6 @@ def _question(text: str) -> str:
 
 # A length constraint also makes pydantic refuse lone surrogates, which no tokenizer takes.
 Text = Annotated[str, Field(min_length=0)]
-# Or each wrong item would cost several errors.
-Scalars = Annotated[list[Scalar], Field(fail_fast=True)]
 
 
 class Turn(BaseModel):

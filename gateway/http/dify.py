@@ -8,9 +8,8 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from cragway.config.errors import InvalidInputError, UnknownKnowledgeBaseError, describe
 from cragway.gateway.http.context import Asker, Gateway
 from cragway.gateway.http.errors import DIFY_PATH
-from cragway.knowledge.filters import Filter, Operator, Scalar
+from cragway.knowledge.filters import Filter, Operator, Scalar, Scalars
 from cragway.router import Evidence, Result
-from cragway.router.contract import Scalars
 
 router = APIRouter(tags=["Dify"])
 

@@ -66,6 +66,7 @@ def test_a_chunked_body_larger_than_the_memory(server):
         ("/v1/ask", {"question": "Why?", "filter": {"conditions": [{}] * 400_000}}),
         ("/v1/ask", {"question": "Why?"} | dict.fromkeys(map(str, range(100_000)), 0)),
         ("/v1/ask", {"question": "Why?", "filter": {"conditions": [{}] * 49_000}}),
+        ("/v1/ask", {"question": "Why?", "filter": {"conditions": [{"value": [{}] * 49_000}]}}),
         ("/retrieval", {"knowledge_id": "handbook", "query": "why " * 400_000}),
         ("/retrieval", {"metadata_condition": {"conditions": [{}] * 400_000}}),
         ("/v1/chat/completions", {"model": "handbook", "messages": [{}] * 400_000}),

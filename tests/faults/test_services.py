@@ -1,5 +1,7 @@
 """Each service fails in each way: the caller gets a result or an error, and it all recovers."""
 
+import asyncio
+
 import httpx2
 import pytest
 from support import ANSWERABLE, EXAMPLES, write_policy
@@ -8,6 +10,9 @@ from support.processes import eventually, serving
 from support.scripted import DIE, HANG, Reply, endless
 from support.telemetry import received_spans, served
 
+from cragway.config.errors import OutageError
+from cragway.config.settings import Connection
+from cragway.knowledge.cluster import Cluster
 from cragway.router import Cragway, Settings
 
 FAULTS = {
@@ -18,7 +23,8 @@ FAULTS = {
     "fails": lambda: Reply(b"<h1>Bad Gateway</h1>", 502, (("Content-Type", "text/html"),)),
     "sends no text": lambda: Reply(bytes(range(256))),
     "sends a list": lambda: Reply([1, None]),
-    "sends another object": lambda: Reply({"choices": [None], "results": 3}),
+    "sends another object": lambda: Reply({"choices": [None], "results": 3, "responses": 3}),
+    "sends deep JSON": lambda: Reply(b"[" * 100_000),
 }
 MEGABYTE = b" " * 1_000_000
 PAGE = {"url": "https://sea.example/", "content": "The Mariana Trench is 10,935 metres deep."}
@@ -94,6 +100,14 @@ def test_the_store(opensearch, tmp_path):  # noqa: F811
                 assert "handbook" in reply.text or "'default'" in reply.text, name
                 proxy.meddle = lambda request: None
                 eventually(lambda: "four days" in ask().text)
+
+
+async def test_the_store_at_first_contact(scripted):
+    cluster = Cluster("default", Connection(url=scripted.url, timeout=0.3))
+    for fault in FAULTS.values():
+        scripted.reply = fault()
+        with pytest.raises(OutageError):
+            await asyncio.wait_for(cluster.vector_kind(), 30)
 
 
 def test_the_collector(home, scripted):
