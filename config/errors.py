@@ -37,6 +37,10 @@ class ConfigurationError(CragwayError):
     code = "misconfigured"
 
 
+class OtherEmbedderError(ConfigurationError):
+    """An index holds the vectors of another embedder than the one in use."""
+
+
 class OutageError(CragwayError):
     """Something that Cragway depends on failed. The same request may work later."""
 

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from cragway.config.errors import ConfigurationError
+from cragway.config.errors import ConfigurationError, OtherEmbedderError
 from cragway.knowledge.documents import Passage
 from cragway.knowledge.editions import Edition
 from cragway.knowledge.store import Store
@@ -104,8 +104,8 @@ def check_format(name: str, manifest: Mapping[str, Any], version: int) -> None:
 
 def check_embedder(name: str, manifest: Mapping[str, Any], embedder: Embedder) -> None:
     if manifest["fingerprint"] != embedder.fingerprint:
-        raise ConfigurationError(
+        raise OtherEmbedderError(
             f"{name} was indexed with the embedder {manifest['embedder']}, and "
-            f"{embedder.name} has other weights; set CRAGWAY_EMBEDDER back, or run "
+            f"{embedder.name} has other weights; go back to that one, or run "
             f"`cragway kb delete {name}` and ingest again"
         )

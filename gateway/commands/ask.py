@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cragway.config.errors import InvalidInputError
+from cragway.config.errors import InvalidInputError, OtherEmbedderError
 from cragway.gateway.commands import shell
 from cragway.gateway.commands.knowledge import report_problems
 
@@ -44,16 +44,25 @@ def ask(
     private, name = AsyncCragway.for_folder(docs, shell.settings()) if docs else (None, "")
     query = as_query(question, kb=name or kb or None, filter=wanted)
 
+    async def from_folder(gateway: AsyncCragway, folder: Path) -> tuple[Result, bool]:
+        with shell.progress_bar() as progress:
+            # This index only mirrors the folder, so there is nothing in it to protect.
+            report = await gateway.ingest(name, folder, prune=True, progress=progress)
+        report_problems(report)
+        if not await gateway.knowledge_bases():
+            raise InvalidInputError(f"none of the documents in {folder} could be read")
+        return await gateway.ask(query), not report.failed
+
     async def work(gateway: AsyncCragway) -> tuple[Result, bool]:
         if not docs:
             return await gateway.ask(query), True
-        with shell.progress_bar() as progress:
-            # This index only mirrors the folder, so there is nothing in it to protect.
-            report = await gateway.ingest(name, docs, prune=True, progress=progress)
-        report_problems(report)
-        if not await gateway.knowledge_bases():
-            raise InvalidInputError(f"none of the documents in {docs} could be read")
-        return await gateway.ask(query), not report.failed
+        try:
+            return await from_folder(gateway, docs)
+        except OtherEmbedderError:
+            # `kb delete` cannot reach this index, and would hit a knowledge base of the same name.
+            shell.complain(f"The embedder has changed, so {docs} is indexed again.")
+            await gateway.parts.stores.delete(name, gateway.parts.centre.snapshot())
+            return await from_folder(gateway, docs)
 
     result, whole = shell.with_gateway(work, private)
     if as_json:
@@ -72,7 +81,7 @@ def _show(result: Result) -> None:
     if result.evidence:
         shell.show("\n" + sources(result))
     if result.degraded:
-        shell.complain(f"warning: answered without {', '.join(result.degraded)}")
+        shell.complain(f"warning: worked around a fault in {', '.join(result.degraded)}")
 
 
 def _explain(result: Result, *, stderr: bool) -> None:

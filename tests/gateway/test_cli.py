@@ -5,6 +5,10 @@ import sys
 
 import pytest
 from support import ANSWERABLE, EXAMPLES, ROOT, UNANSWERABLE, write_policy
+from support.scripted import Reply
+
+from cragway.config.settings import EMBEDDER
+from cragway.knowledge.library import Library
 
 
 def test_asking_a_folder(cli):
@@ -28,6 +32,28 @@ def test_a_folder_that_was_asked_is_not_served(cli, tmp_path):
         "handbook",
         "shouce",
     ]
+
+
+def test_a_folder_is_indexed_again_for_another_embedder(cli, home, scripted):
+    asking = ("ask", ANSWERABLE, "--docs", EXAMPLES / "handbook")
+    assert cli(*asking).returncode == 0
+    scripted.reply = lambda request: Reply(
+        {"data": [{"index": n, "embedding": [1, 2]} for n in range(len(request.json["input"]))]}
+    )
+    again = cli(
+        *asking, CRAGWAY_REMOTE_EMBEDDER__URL=scripted.url, CRAGWAY_REMOTE_EMBEDDER__MODEL="b"
+    )
+    assert again.returncode == 0 and "four days" in again.stdout
+    assert "indexed again" in again.stderr
+    assert Library(home / "indexes").summary("handbook").embedder == EMBEDDER
+
+
+def test_a_fault_that_was_worked_around_is_named(cli, scripted):
+    scripted.reply = Reply(status=500)
+    llm = {"CRAGWAY_LLM__BASE_URL": scripted.url, "CRAGWAY_LLM__MODEL": "down"}
+    done = cli("ask", ANSWERABLE, "--kb", "handbook", **llm)
+    assert done.returncode == 0 and "four days" in done.stdout
+    assert "warning: worked around a fault in" in done.stderr and "llm" in done.stderr
 
 
 def test_an_unreadable_file_is_named_and_the_rest_is_ingested(cli, tmp_path):
