@@ -37,13 +37,20 @@ async def ready(gateway: Gateway) -> dict[str, str]:
     return {"status": "ready"}
 
 
+def _why_invalid(error: RequestValidationError) -> str:
+    problems = error.errors()
+    if isinstance(error.body, bytes):  # FastAPI parses only what is labelled as JSON.
+        return "send the body as JSON, with the header `Content-Type: application/json`"
+    if problems[0]["type"] == "json_invalid":
+        cause, place = problems[0]["ctx"]["error"], problems[0]["loc"][1] + 1
+        return f"the body is not valid JSON at character {place}: {cause}"
+    return describe(problem | {"loc": problem["loc"][1:] or ("body",)} for problem in problems)
+
+
 async def _failed(request: Request, error: Exception) -> JSONResponse:
     headers = error.headers if isinstance(error, HTTPException) else None
     if isinstance(error, RequestValidationError):
-        problems = (
-            problem | {"loc": problem["loc"][1:] or ("body",)} for problem in error.errors()
-        )
-        error = InvalidInputError(describe(problems))
+        error = InvalidInputError(_why_invalid(error))
     elif isinstance(error, HTTPException):
         error = RefusedError(error.status_code, "bad_request", error.detail)
     assert isinstance(error, CragwayError)

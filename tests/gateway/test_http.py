@@ -77,7 +77,7 @@ def test_route_needs_no_knowledge_base(tmp_path):
         ('{"question": "Why?", "kb": "legal"}', 404, "no knowledge base 'legal'"),
         ('{"question": "Why?", "kb": "../home"}', 422, "not a knowledge base name"),
         ('{"question": "Why?", "kbs": ["handbook"]}', 422, "kbs: unknown key"),
-        ('{"question": ', 422, "JSON"),
+        ('{"question": ', 422, "not valid JSON at character 14: Expecting value"),
         ("[" * 40_000, 400, "parsing"),
         (json.dumps({"question": "x" * 3_000_000}), 413, "over the limit"),
     ],
@@ -87,6 +87,13 @@ def test_bad_requests_get_a_clear_message(client, body, status, message):
     reply = client.post("/v1/ask", content=body, headers={"content-type": "application/json"})
     assert reply.status_code == status
     assert message in reply.json()["error"]["message"]
+
+
+def test_a_body_that_is_not_labelled_as_json_is_told_so(client):
+    as_curl_sends_it = {"content-type": "application/x-www-form-urlencoded"}
+    reply = client.post("/v1/ask", content='{"question": "Why?"}', headers=as_curl_sends_it)
+    assert reply.status_code == 422
+    assert "Content-Type: application/json" in reply.json()["error"]["message"]
 
 
 def test_a_chunked_body_has_the_same_limit(client):
