@@ -95,6 +95,17 @@ def test_processes_that_start_together_compile_once(tiny, tmp_path):
     assert logs.count("Compiling") == 1
 
 
+def test_the_runtime_starts_no_telemetry(tiny, tmp_path, monkeypatch):
+    """Its uploader would keep a device id and a queue of events in the user's cache folder."""
+    for name in ("ORT_DISABLE_TELEMETRY", "CI"):
+        monkeypatch.delenv(name, raising=False)
+    user = tmp_path / "user"
+    code = "e = load_encoder(sys.argv[1], pathlib.Path(sys.argv[2])); e.states(e.tokenize('a'))"
+    process = python(code, tiny, tmp_path / "cache", HOME=str(user), XDG_CACHE_HOME=str(user))
+    process.communicate()
+    assert process.returncode == 0 and not user.exists()
+
+
 def test_long_pairs_fit_the_window(tiny, tmp_path):
     encoder = load_encoder(str(tiny), tmp_path)
     tokens = encoder.tokenize("a " * 99, "a " * 99)
