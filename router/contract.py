@@ -5,7 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    model_validator,
+)
 
 from cragway.config.policy import Route
 from cragway.crag.stage import Step
@@ -34,6 +42,20 @@ def _question(text: str) -> str:
 Text = Annotated[str, Field(min_length=0)]
 
 
+def _form(given: object) -> str:
+    """Choosing first keeps the other form's complaints out of an error."""
+    listed = given.get("conditions") if isinstance(given, dict) else None
+    full = isinstance(listed, list) and any(isinstance(one, dict | Condition) for one in listed)
+    return "full" if full or isinstance(given, Filter) else "short"
+
+
+AnyFilter = Annotated[
+    Annotated[Filter, Tag("full")]
+    | Annotated[dict[str, Scalar | Scalars], Field(max_length=32), Tag("short")],
+    Discriminator(_form),
+]
+
+
 class Turn(BaseModel):
     role: Literal["user", "assistant", "system"]
     content: str = Field(max_length=MAX_TURN_CHARS)
@@ -47,10 +69,8 @@ class Query(BaseModel):
         None, description="One or more knowledge bases. Without it, the gateway chooses."
     )
     history: list[Turn] | None = Field(None, max_length=MAX_TURNS)
-    filter: Filter | Annotated[dict[str, Scalar | Scalars], Field(max_length=32)] | None = Field(
-        None,
-        union_mode="left_to_right",
-        description="Metadata that a document must have; a list means any of.",
+    filter: AnyFilter | None = Field(
+        None, description="Metadata that a document must have; a list means any of."
     )
     web: bool = Field(
         True, description="False keeps this question off the web, whatever the policy."

@@ -134,3 +134,10 @@ def test_a_stream_that_breaks_off_is_reset(home, llm):
         )
     assert [name for name, _ in sent] == ["step", "delta", "reset", "delta", "result"]
     assert sent[3][1]["text"] == sent[4][1]["answer"]
+
+
+def test_a_wrong_filter_operator_is_named_briefly(client):
+    wrong = {"conditions": [{"key": "site", "operator": "resembles", "value": "York"}]}
+    reply = client.post("/v1/ask", json={"question": ANSWERABLE, "filter": wrong})
+    assert reply.is_client_error and "conditions.0.operator" in reply.text
+    assert len(reply.text) < 500
