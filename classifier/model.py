@@ -8,6 +8,7 @@ import numpy as np
 
 from cragway.classifier.features import buckets
 from cragway.config.policy import Route
+from cragway.knowledge.text import asks, gist, sentences
 from cragway.models.embedder import Embedder
 from cragway.models.tensors import Floats, Tensors, softmax
 
@@ -41,7 +42,12 @@ class Classifier:
         self._embedder = embedder
 
     async def classify(self, question: str) -> Routing:
-        return self.decide(question, (await self._embedder.embed([question]))[0])
+        """A long story reads like a task, so it goes direct only if what it asks would too."""
+        routing = self.decide(question, (await self._embedder.embed([question]))[0])
+        if routing.route == "direct" and (short := gist(question)) != question:
+            asked = "".join(filter(asks, sentences(short)))
+            return await self.classify(asked) if asked else routing
+        return routing
 
     def decide(self, question: str, vector: Floats) -> Routing:
         found, weights = buckets(question), self._weights

@@ -4,6 +4,9 @@ One forward pass of a cross-encoder gives both. Its first token feeds three gate
 answer, link), and every passage token gets an answer score and a link score. A signal's logit is
 its gate plus the log-mean-exp of its token scores, so a passage is only sufficient when some
 words in it are the answer.
+
+Some earlier layers have such heads too. Many candidates are plainly of no use, and the pass ends
+at the first exit that finds no promise in them.
 """
 
 import hashlib
@@ -11,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +22,15 @@ from tokenizers import Encoding
 
 from cragway.crag.rows import focus
 from cragway.knowledge.documents import Passage
+from cragway.knowledge.text import gist
 from cragway.models.delta import Delta
 from cragway.models.encoder import Encoder, load_encoder, on_cores
 from cragway.models.tensors import Floats, Tensors, load_tensors, softmax
 
-FORMAT = "cragway-evaluator/1"
+FORMAT = "cragway-evaluator/2"
 SHIPPED = Path(__file__).with_name("evaluator.safetensors")
 HEADS = "head."
+MARKS = 2
 BRIDGE_FLOOR = 0.2  # Tokens beside the best link token join the bridge down to this share of it.
 
 
@@ -37,7 +42,7 @@ class Pair:
     """What earlier hops established."""
 
     def texts(self) -> tuple[str, str]:
-        return " | ".join((self.question, *self.facts)), self.lead + self.passage.text
+        return " | ".join((gist(self.question), *self.facts)), self.lead + self.passage.text
 
     @property
     def lead(self) -> str:
@@ -51,6 +56,20 @@ class Pair:
         # Text that the tokenizer drops whole, such as control characters, leaves the last marker.
         places = np.flatnonzero(inside) if inside.any() else np.array([len(spans) - 1])
         return places, np.maximum(spans[places], 0)
+
+    def strips_of(self, spans: NDArray[np.intp]) -> NDArray[np.intp]:
+        return np.searchsorted(list(accumulate(map(len, self.passage.strips))), spans[:, 1])
+
+
+def marks(tokens: Encoding, places: NDArray[np.intp], strips: NDArray[np.intp]) -> Floats:
+    """For each token: whether it is the passage's, and whether it begins a strip.
+
+    The model has no segment embedding, and its tokenizer drops the line breaks between rows.
+    """
+    marked = np.zeros((len(tokens), MARKS), np.float32)
+    marked[:, 0] = [sequence == 1 for sequence in tokens.sequence_ids]
+    marked[places, 1] = np.diff(strips, prepend=-1) > 0
+    return marked
 
 
 @dataclass(frozen=True)
@@ -72,6 +91,8 @@ class Grade:
     """The words by which the link leads on, such as a name."""
     signals: tuple[float, ...] = ()
     """What calibration turns into the confidence."""
+    promise: tuple[float, ...] = ()
+    """The highest logit at each exit that the pass reached."""
 
     @property
     def passage(self) -> Passage:
@@ -99,19 +120,21 @@ class Evaluator(Protocol):
 
 class LocalEvaluator:
     def __init__(
-        self, encoder: Encoder, heads: Tensors, calibration: Sequence[float], identity: str
+        self, encoder: Encoder, heads: Tensors, about: dict[str, Any], identity: str
     ) -> None:
         self.identity = identity
         self._encoder = encoder
         self._heads = heads
-        self._calibration = calibration
+        self._calibration = about["calibration"]
+        self._floors = dict(zip(about.get("exits", ()), about.get("floors", ()), strict=True))
 
     @classmethod
     def load(cls, path: Path, cache: Path) -> "LocalEvaluator":
+        """Weights of the first format have no marks and no exits."""
         heads, about = load_tensors(path, FORMAT, HEADS)
-        encoder = load_encoder(about["base"], cache, Delta(path, FORMAT, about["base_fingerprint"]))
+        delta = Delta(path, FORMAT, about["base_fingerprint"], about.get("exits", ()))
         identity = f"local:{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}"
-        return cls(encoder, heads, about["calibration"], identity)
+        return cls(load_encoder(about["base"], cache, delta), heads, about, identity)
 
     async def grade(self, pairs: Sequence[Pair]) -> list[Grade]:
         # Longest first, so that the cores finish together.
@@ -122,22 +145,35 @@ class LocalEvaluator:
     def _linear(self, name: str, x: Floats) -> Floats:
         # Unlike `@`, vecdot starts no BLAS threads, which would compete for the cores.
         y: Floats = np.vecdot(x[..., None, :], self._heads[f"{name}.weight"])
-        return y + self._heads[f"{name}.bias"]
+        return y + self._heads.get(f"{name}.bias", 0)
+
+    def _read(self, head: str, states: Floats, places: NDArray[np.intp]) -> tuple[Floats, Floats]:
+        """The three logits, and each token's two scores."""
+        logits = self._linear(f"{head}gates", np.tanh(self._linear(f"{head}pool", states[0])))
+        scores = self._linear(f"{head}tokens", states[places]).T
+        logits[1:] += np.logaddexp.reduce(scores, axis=1) - np.log(len(places))
+        return logits, scores
 
     def _grade(self, pair: Pair) -> Grade:
         asked, passage = pair.texts()
         tokens = self._encoder.tokenize(asked, passage)
-        states = self._encoder.states(tokens)
         places, spans = pair.spans(tokens)
-        relevance, *gates = self._linear("gates", np.tanh(self._linear("pool", states[0])))
-        scores = self._linear("tokens", states[places]).T
-        answer, link = gates + np.logaddexp.reduce(scores, axis=1) - np.log(len(places))
-        ends = list(accumulate(map(len, pair.passage.strips)))
-        strips = np.searchsorted(ends, spans[:, 1])
+        strips = pair.strips_of(spans)
+        added: Floats | float = 0.0
+        if "marks.weight" in self._heads:
+            added = self._linear("marks", marks(tokens, places, strips))
+        depths, promise, hopeless = self._encoder.depths(tokens, added), [], False
+        for layer, floor in self._floors.items():
+            logits, scores = self._read(f"exit{layer}.", next(depths), places)
+            promise.append(float(logits.max()))
+            if hopeless := promise[-1] < floor:
+                break
+        else:
+            logits, scores = self._read("", next(depths), places)
+        relevance, answer, link = logits.tolist()
+        count = len(pair.passage.strips)
         answer_shares, link_shares = (
-            focus(
-                np.bincount(strips, softmax(s), len(ends)).astype(np.float32), pair.passage, asked
-            )
+            focus(np.bincount(strips, softmax(s), count).astype(np.float32), pair.passage, asked)
             for s in scores
         )
         link_strip = int(link_shares.argmax())
@@ -146,18 +182,20 @@ class LocalEvaluator:
             first, last = _peak(np.where(strips == strip, softmax(logits), 0))
             return _whole_words(pair.passage.text, spans[first, 0], spans[last, 1])
 
-        signals = (float(answer), float(relevance), float(bool(pair.facts)), 1.0)
+        signals = (answer, relevance, float(bool(pair.facts)), 1.0)
+        confidence = sigmoid(float(np.dot(signals, self._calibration)))
         return Grade(
             pair,
-            confidence=round(sigmoid(float(np.dot(signals, self._calibration))), 4),
+            confidence=0.0 if hopeless else round(confidence, 4),
             evaluator=self.identity,
-            relevance=float(relevance),
-            link=round(sigmoid(link), 4),
+            relevance=relevance,
+            link=0.0 if hopeless else round(sigmoid(link), 4),
             answer_shares=tuple(answer_shares.tolist()),
             link_strip=link_strip,
             bridge=words(link_strip, scores[1]),
             answer=words(answer_shares.argmax(), scores[0]),
             signals=signals,
+            promise=tuple(promise),
         )
 
 

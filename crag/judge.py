@@ -8,10 +8,17 @@ from pydantic import BaseModel, BeforeValidator
 
 from cragway.crag.evaluator import Grade
 from cragway.crag.prompts import JUDGE, prompt
+from cragway.crag.refine import EVIDENCE_ROOM, choose, recompose
 from cragway.models.chat import Chat
 
-SHOWN = 4
+SURELY_SHOWN, MOST_SHOWN = 2, 4  # Past the first two, only passages with some chance.
+SOME_CHANCE = 0.15
 CONFIDENCE = {"yes": 0.95, "partly": 0.5, "no": 0.05}  # Stated values, not calibrated ones.
+
+
+def shown_strips(grade: Grade) -> set[int]:
+    """A short passage whole; of a long one, as much as fits, the likeliest strips first."""
+    return choose(grade.passage, grade.answer_shares, 0, EVIDENCE_ROOM)
 
 
 class _Reply(BaseModel):
@@ -36,7 +43,9 @@ class Judge:
     async def rule(self, grades: Sequence[Grade], known: Sequence[str]) -> Ruling | None:
         """`grades` come best first. None if the judge failed, which is no verdict."""
         shown = {
-            n: grade.pair.lead + grade.passage.text for n, grade in enumerate(grades[:SHOWN], 1)
+            n: grade.pair.lead + recompose(grade.passage, shown_strips(grade))
+            for n, grade in enumerate(grades[:MOST_SHOWN], 1)
+            if n <= SURELY_SHOWN or grade.confidence >= SOME_CHANCE
         }
         question = grades[0].pair.question
         asked = prompt(

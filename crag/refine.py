@@ -7,6 +7,7 @@ from cragway.knowledge.documents import Passage
 from cragway.knowledge.text import terms, width
 
 GAP = "… "
+EVIDENCE_ROOM = 600  # The width that one passage may take.
 _LEANS_BACK = re.compile(
     r"(?:It|Its|They|Their|This|These|That|Those|Such|Otherwise|However|Then)\b|[它该此其]|这|否则|但"
 )

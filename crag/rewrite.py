@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, Field
 
 from cragway.crag import prompts
-from cragway.knowledge.text import is_chinese, keywords, shorten, terms
+from cragway.knowledge.text import gist, is_chinese, keywords, shorten, terms
 from cragway.models.chat import Chat, Message
 
 CONTEXT_WIDTH = 240
@@ -80,7 +80,7 @@ class Rewriter:
             return written
         context = [] if query != self.question else self.earlier[-1:]
         # The final stop makes it a statement, as the passages are, and so a new query to embed.
-        return " ".join(keywords(plain(" ".join([query, *context])))) + "."
+        return " ".join(keywords(plain(" ".join(map(gist, [query, *context]))))) + "."
 
     def own_turns(self) -> list[str]:
         """The question, after the user's earlier turns that it needs."""

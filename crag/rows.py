@@ -7,24 +7,19 @@ from collections import Counter
 import numpy as np
 
 from cragway.knowledge.documents import Passage
+from cragway.knowledge.formats.tables import cells
 from cragway.knowledge.text import terms, width
 from cragway.models.tensors import Floats
 
 TERM_ODDS, MOST_TERMS = 6.0, 3
 NAME_WIDTHS = range(6, 41)
 
-_CELL = re.compile(r"(?:^|; )[^:;]+: ([^;]+)")
-
-
-def cells(strip: str) -> list[str]:
-    """A row's values. Prose has none."""
-    found = [value.strip() for value in _CELL.findall(strip)]
-    return found if len(found) > 1 else []
-
 
 def focus(shares: Floats, passage: Passage, asked: str) -> Floats:
     """Share the rows' part out again, in favour of those that alone hold words that were asked."""
-    rows = {i: set(terms(" ".join(c))) for i, s in enumerate(passage.strips) if (c := cells(s))}
+    rows = {
+        i: set(terms(" ".join(c.values()))) for i, s in enumerate(passage.strips) if (c := cells(s))
+    }
     if len(rows) < 2:
         return shares
     counts = Counter(term for held in rows.values() for term in held)
@@ -38,12 +33,14 @@ def focus(shares: Floats, passage: Passage, asked: str) -> Floats:
 
 def named(passage: Passage, asked: str) -> list[tuple[int, str]]:
     """Each row that alone has a value which was asked about, with the other names in that row."""
-    rows = [cells(strip) for strip in passage.strips]
+    rows = [[*cells(strip).values()] for strip in passage.strips]
     counts = Counter(value for row in rows for value in row)
+    said = [value for value in counts if width(value) in NAME_WIDTHS and _says(asked, value)]
+    # "Senior Engineer" does not name the row of "Engineer".
+    whole = [name for name in said if not any(name in other != name for other in said)]
     found = []
     for index, row in enumerate(rows):
-        names = [value for value in row if width(value) in NAME_WIDTHS]
-        keys = [name for name in names if counts[name] == 1 and _says(asked, name)]
+        keys = [name for name in row if name in whole and counts[name] == 1]
         others = [
             v for v in row if v not in keys and v[:1].isalpha() and width(v) < NAME_WIDTHS.stop
         ]

@@ -17,6 +17,7 @@ from cragway.models.chat import Budget
 Action = Literal["refine", "rewrite", "hop", "web", "abstain"]
 
 CANDIDATES = 8
+REWRITTEN = 6
 FIRST_LOOK = 4  # Graded first; the rest only if none of these is beyond doubt.
 BEYOND_DOUBT = 0.9
 
@@ -122,11 +123,17 @@ class Stage:
         return verdict(grade.confidence, self.thresholds(grade))
 
     async def seek(
-        self, need: Need, leads_on: Callable[[Finding], bool] = lambda _: False
+        self,
+        need: Need,
+        leads_on: Callable[[Finding], bool] = lambda _: False,
+        first: Finding | None = None,
     ) -> Finding:
-        """One hop. The caller records its last attempt, knowing what comes next."""
+        """One hop, whose `first` attempt may have been made already.
+
+        The caller records the last attempt, knowing what comes next.
+        """
         with stage("hop", self.source, {"cragway.hop": need.hop}):
-            finding, tried = await self.attempt(need, need.lookups), {need.lookups[0].text}
+            finding, tried = first or await self.attempt(need, need.lookups), {need.lookups[0].text}
             while not leads_on(finding):
                 finding = await self.settle(finding)
                 if finding.verdict == "correct" or not self._may_rewrite():
@@ -138,7 +145,9 @@ class Stage:
                     break
                 tried.add(query)
                 self.record(finding, "rewrite")
-                before, finding = finding, await self.attempt(need, [Lookup(query)], finding)
+                # The first search's next passages are as likely to answer as a local rewrite's.
+                lookups = [Lookup(query, REWRITTEN), need.lookups[0]]
+                before, finding = finding, await self.attempt(need, lookups, finding)
                 if len(finding.grades) == len(before.grades):
                     break
             return finding if leads_on(finding) else await self.settle(finding)
@@ -159,7 +168,8 @@ class Stage:
             found = await self.retrieve(replace(lookup, limit=lookup.limit + len(known)))
             passages += [passage for passage in found if passage not in known][: lookup.limit]
         grades = await self.grade(need, list(dict.fromkeys(passages)))
-        query = " | ".join(lookup.text for lookup in lookups if not lookup.mentioned_in)
+        fresh = lookups[:1] if before else lookups
+        query = " | ".join(lookup.text for lookup in fresh if not lookup.mentioned_in)
         finding = self.conclude(need, [*earlier, *grades], query, self.source, started)
         if before and finding.grades[:1] == before.grades[:1]:  # Nothing better for a judge to see.
             return replace(finding, judged=before.judged)
@@ -182,7 +192,9 @@ class Stage:
     def conclude(
         self, need: Need, grades: Sequence[Grade], query: str, source: str, started: float
     ) -> Finding:
-        ranked = sorted(grades, key=lambda g: (-VERDICTS.index(self.verdict(g)), -g.confidence))
+        ranked = sorted(
+            grades, key=lambda g: (-VERDICTS.index(self.verdict(g)), -g.confidence, -g.relevance)
+        )
         ms = (time.perf_counter() - started) * 1000
         outcome = self.verdict(ranked[0]) if ranked else "incorrect"
         return Finding(need, tuple(ranked), outcome, query, source, ms)

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import accumulate
 
 from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 
 HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
 WIDE = f"{HAN}\u3000-\u303f\uff00-\uffef"
 HAN_WIDTH = 3  # A Chinese character costs about as many tokens as three Latin ones.
+ALIKE = 0.4  # The likeness at which one sentence is another's look-alike.
+GIST_WIDTH = 500  # About 120 tokens, which is all that the embedder reads.
 
 _HAN_RUN = re.compile(f"[{HAN}]+")
 _WRAPPED = re.compile(f"(?<=[{WIDE}]) ?\n ?(?=[{WIDE}])")
@@ -85,6 +88,22 @@ def shorten(text: str, limit: int) -> Iterator[str]:
         start += len(window)
 
 
+def asks(sentence: str) -> bool:
+    return "?" in sentence or "？" in sentence
+
+
+def gist(message: str) -> str:
+    """Of a long message: the sentences that ask, then its last and first ones, in their order."""
+    if width(message) <= GIST_WIDTH:
+        return message
+    pieces = [piece for whole in sentences(message) for piece in shorten(whole, GIST_WIDTH // 2)]
+    count = len(pieces)
+    ranked = sorted(range(count), key=lambda i: (not asks(pieces[i]), min(i, count - 1.5 - i)))
+    totals = accumulate(width(pieces[index]) for index in ranked)
+    kept = (index for index, total in zip(ranked, totals, strict=True) if total <= GIST_WIDTH)
+    return "".join(pieces[index] for index in sorted(kept)).strip()
+
+
 def keywords(text: str) -> list[str]:
     """The words that carry meaning, as they were typed."""
     return [word for word in re.findall(r"\w[\w'’%-]*", _HAN_STOP.sub(" ", text)) if terms(word)]
@@ -97,3 +116,9 @@ def terms(text: str) -> list[str]:
     for run in _HAN_RUN.findall(_HAN_STOP.sub(" ", text)):
         found += [*run, *(run[i : i + 2] for i in range(len(run) - 1))]
     return found
+
+
+def likeness(one: str, other: str) -> float:
+    """The share of their terms that two texts have in common."""
+    ours, theirs = set(terms(one)), set(terms(other))
+    return len(ours & theirs) / max(len(ours | theirs), 1)

@@ -13,14 +13,14 @@ from cragway.config.errors import ConfigurationError
 from cragway.config.files import write_atomically
 from cragway.models.checkpoint import Checkpoint, locate
 from cragway.models.delta import PREFIX, Delta, merge
-from cragway.models.graph import build_graph
+from cragway.models.graph import build_graphs
 from cragway.models.tensors import load_tensors
 
 log = logging.getLogger(__name__)
 
 
 def compile_model(name: str, delta: Delta | None, folder: Path) -> None:
-    """Write the graph, then `model.json`, whose presence says that the rest is whole."""
+    """Write the graphs, then `model.json`, whose presence says that the rest is whole."""
     checkpoint = locate(name)
     log.info("Compiling %s for this machine. This happens once.", name)
     config, weights, fingerprint = (
@@ -32,7 +32,9 @@ def compile_model(name: str, delta: Delta | None, folder: Path) -> None:
         if delta.base_fingerprint != fingerprint:
             raise ConfigurationError(f"{delta.path} was trained on other weights than {name} has")
         weights = merge(weights, load_tensors(delta.path, delta.format, PREFIX)[0])
-    write_atomically(folder / "graph.onnx", build_graph(weights, config))
+    exits = delta.exits if delta else ()
+    for index, graph in enumerate(build_graphs(weights, config, exits)):
+        write_atomically(folder / f"graph-{index}.onnx", graph)
     words = io.BytesIO()
     np.save(words, weights["embeddings.word_embeddings.weight"].astype(np.float16))
     first_position = 0 if config["model_type"] == "bert" else config["pad_token_id"] + 1
@@ -42,6 +44,7 @@ def compile_model(name: str, delta: Delta | None, folder: Path) -> None:
         "name": name,
         "fingerprint": fingerprint,
         "dimensions": config["hidden_size"],
+        "graphs": len(exits) + 1,
         "first_position": first_position,
         "max_tokens": min(longest, trained),
         "pooling": _pooling(checkpoint),

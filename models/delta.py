@@ -1,5 +1,6 @@
 """A fine-tuned model as a small low-rank difference from its published base."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,8 @@ class Delta:
     path: Path
     format: str
     base_fingerprint: str
+    exits: Sequence[int] = ()
+    """After how many layers the model may stop early."""
 
 
 PREFIX = "delta."

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -18,7 +18,7 @@ from tokenizers import Encoding, Tokenizer
 from cragway.models.delta import Delta
 from cragway.models.tensors import Floats
 
-COMPILED_FORMAT = 1
+COMPILED_FORMAT = 2
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 Item = TypeVar("Item")
@@ -47,22 +47,33 @@ class Encoder:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         # Higher levels fuse Add and LayerNormalization into a kernel that is five times slower.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        self._session = onnxruntime.InferenceSession(
-            folder / "graph.onnx", options, providers=["CPUExecutionProvider"]
-        )
+        self._graphs = [
+            onnxruntime.InferenceSession(
+                folder / f"graph-{index}.onnx", options, providers=["CPUExecutionProvider"]
+            )
+            for index in range(about["graphs"])
+        ]
 
     def tokenize(self, text: str, pair: str | None = None) -> Encoding:
         return tokenize(self.tokenizer, self.max_tokens, text, pair)
 
     def states(self, tokens: Encoding) -> Floats:
         """The last layer's state of each token."""
+        return [*self.depths(tokens)][-1]
+
+    def depths(self, tokens: Encoding, added: Floats | float = 0.0) -> Iterator[Floats]:
+        """The states at each exit and then the last, computed only when they are asked for.
+
+        `added` goes on top of the word embeddings.
+        """
         feed = {
-            "words": self._words[tokens.ids].astype(np.float32)[None],
+            "states": (self._words[tokens.ids].astype(np.float32) + added)[None],
             "positions": self._positions[None, : len(tokens)],
             "types": np.array([tokens.type_ids], np.int64),
         }
-        states: Floats = self._session.run(None, feed)[0][0]
-        return states
+        for graph in self._graphs:
+            feed = {"states": graph.run(None, feed)[0]}
+            yield feed["states"][0]
 
 
 def tokenize(tokenizer: Tokenizer, limit: int, text: str, pair: str | None = None) -> Encoding:

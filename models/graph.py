@@ -4,11 +4,13 @@ The graph takes one unpadded sequence of word embeddings and gives its token sta
 table stays outside, in a mapped file, so that only the rows in use take memory.
 """
 
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from cragway.models.tensors import Tensors
 
@@ -55,6 +57,14 @@ class _Builder:
         total = self.node("Add", x, skip)
         return self.node("LayerNormalization", total, gain, bias, epsilon=self.epsilon)
 
+    def embeddings(self, words: str) -> str:
+        positions = self.parameter("embeddings.position_embeddings.weight")
+        types = self.parameter("embeddings.token_type_embeddings.weight")
+        place = self.node(
+            "Add", self.node("Gather", positions, "positions"), self.node("Gather", types, "types")
+        )
+        return self.add_and_norm(words, place, "embeddings")
+
     def layer(self, x: str, name: str, heads: int) -> str:
         parts = [self.linear(x, f"{name}.attention.self.{p}") for p in ("query", "key", "value")]
         attended = self.node("MultiHeadAttention", *parts, num_heads=heads, domain=FUSED)
@@ -63,27 +73,27 @@ class _Builder:
         inner = self.node("Gelu", self.linear(x, f"{name}.intermediate.dense"), domain=FUSED)
         return self.add_and_norm(self.linear(inner, f"{name}.output.dense"), x, f"{name}.output")
 
+    def finish(self, inputs: list[ValueInfoProto], output: ValueInfoProto) -> bytes:
+        model = helper.make_model(
+            helper.make_graph(self.nodes, "encoder", inputs, [output], self.constants),
+            opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(FUSED, 1)],
+            ir_version=8,
+        )
+        return bytes(model.SerializeToString())
 
-def build_graph(weights: Tensors, config: dict[str, Any]) -> bytes:
-    graph = _Builder(weights, config["layer_norm_eps"])
-    positions = graph.parameter("embeddings.position_embeddings.weight")
-    types = graph.parameter("embeddings.token_type_embeddings.weight")
-    place = graph.node(
-        "Add", graph.node("Gather", positions, "positions"), graph.node("Gather", types, "types")
-    )
-    x = graph.add_and_norm("words", place, "embeddings")
-    for index in range(config["num_hidden_layers"]):
-        x = graph.layer(x, f"encoder.layer.{index}", config["num_attention_heads"])
+
+def build_graphs(weights: Tensors, config: dict[str, Any], exits: Sequence[int]) -> Iterator[bytes]:
+    """One graph for the layers up to each exit, and one for the rest."""
     shape: list[int | str] = [1, "tokens", config["hidden_size"]]
-    inputs = [
-        helper.make_tensor_value_info("words", TensorProto.FLOAT, shape),
-        helper.make_tensor_value_info("positions", TensorProto.INT64, shape[:2]),
-        helper.make_tensor_value_info("types", TensorProto.INT64, shape[:2]),
-    ]
-    output = helper.make_tensor_value_info(x, TensorProto.FLOAT, shape)
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "encoder", inputs, [output], graph.constants),
-        opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(FUSED, 1)],
-        ir_version=8,
-    )
-    return bytes(model.SerializeToString())
+    for first, last in pairwise([0, *exits, config["num_hidden_layers"]]):
+        graph, x = _Builder(weights, config["layer_norm_eps"]), "states"
+        inputs = [helper.make_tensor_value_info(x, TensorProto.FLOAT, shape)]
+        if first == 0:
+            x = graph.embeddings(x)
+            inputs += [
+                helper.make_tensor_value_info(name, TensorProto.INT64, shape[:2])
+                for name in ("positions", "types")
+            ]
+        for index in range(first, last):
+            x = graph.layer(x, f"encoder.layer.{index}", config["num_attention_heads"])
+        yield graph.finish(inputs, helper.make_tensor_value_info(x, TensorProto.FLOAT, shape))

@@ -26,7 +26,10 @@ def save_tensors(path: Path, tensors: Tensors, format_: str, about: dict[str, An
 
 
 def load_tensors(path: Path, format_: str, prefix: str = "") -> tuple[Tensors, dict[str, Any]]:
-    """The tensors whose names start with `prefix`, less the prefix, and the description."""
+    """The tensors whose names start with `prefix`, less the prefix, and the description.
+
+    A file may have an earlier version of the format.
+    """
     try:
         with safe_open(path, "np") as file:
             about = json.loads((file.metadata() or {}).get("about", "{}"))
@@ -34,7 +37,8 @@ def load_tensors(path: Path, format_: str, prefix: str = "") -> tuple[Tensors, d
             tensors = {n.removeprefix(prefix): file.get_tensor(n).astype(np.float32) for n in names}
     except (OSError, SafetensorError) as error:
         raise ConfigurationError(f"cannot read the weights {path}: {error}") from None
-    if about.get("format") != format_:
+    kind, _, newest = format_.partition("/")
+    if about.get("format") not in [f"{kind}/{version + 1}" for version in range(int(newest))]:
         raise ConfigurationError(f"{path} has the format {about.get('format')}, not {format_}")
     return tensors, about
 

@@ -188,17 +188,17 @@ class Request:
 
     async def _hops(self, stage: Stage, question: str) -> list[Finding]:
         """The LLM's plan for a multi-hop question; local hops if there is none, or it fails."""
+        if not (self.helper and stage.routes == ("multi",)):
+            return await hops.follow(stage, question)
+        # One passage may do after all, and finding that out costs no LLM call.
+        first = await stage.attempt(Need(question, [Lookup(question)]), [Lookup(question)])
         findings: list[Finding] = []
-        if self.helper and stage.routes == ("multi",):
-            # One passage may do after all, and finding that out costs no LLM call.
-            first = await stage.attempt(Need(question, [Lookup(question)]), [Lookup(question)])
-            if first.verdict == "correct" and first.confidence >= BEYOND_DOUBT:
-                return await hops.follow(stage, question)
+        if first.verdict != "correct" or first.confidence < BEYOND_DOUBT:
             waves = await plan.plan(self.helper, question, stage.policy.routes.multi.max_hops)
             findings = await plan.run(stage, waves) if waves else []
             if findings and findings[-1].verdict != "incorrect":
                 return findings
-        return findings + await hops.follow(stage, question)
+        return findings + await hops.follow(stage, question, first)
 
     def _best(self, stage: Stage, findings: list[Finding]) -> Finding:
         """A hop that led nowhere does not undo an earlier one. All meet the final thresholds."""

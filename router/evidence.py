@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cragway.crag.evaluator import Grade
-from cragway.crag.refine import choose, compares, recompose
+from cragway.crag.judge import shown_strips
+from cragway.crag.refine import EVIDENCE_ROOM, choose, compares, recompose
 from cragway.crag.stage import Finding, Stage
+from cragway.knowledge.text import ALIKE, likeness
 from cragway.router.contract import Evidence, Result, Strip
 
 CITATION = re.compile(r"[\[【](\d{1,3}(?: ?[,，] ?\d{1,3})*)[\]】]")
 MAX_PASSAGES = 3
 STRONG_LINK = 0.5
-# A strip's least share of the answer, and the width that one passage may take.
-EVIDENCE_SHARE, EVIDENCE_ROOM = 0.005, 600
-ANSWER_SHARE, ANSWER_ROOM = 0.15, 400
+EVIDENCE_SHARE, ANSWER_SHARE = 0.005, 0.15  # A strip's least share of the answer.
+ANSWER_ROOM = 400
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def support(stage: Stage, finding: Finding) -> Support:
             passage, shares, ANSWER_SHARE, ANSWER_ROOM, question if compares(question) else ""
         )
         kept = choose(passage, shares, EVIDENCE_SHARE, EVIDENCE_ROOM, question) | quoted
+        kept |= shown_strips(grade) if finding.judged else set()  # What the ruling rests on.
         give(grade, grade.confidence, kept, quoted if grade is best else set())
     return Support(evidence, " ".join(quotes))
 
@@ -66,8 +68,17 @@ def _chain(finding: Finding) -> list[Grade]:
         k for k in need.chain if k.passage == best.passage and k.link_strip != best.answer_strip
     ]
     links = [*need.links_to(best.passage), *beside]
+    links = links if compares(need.question) else [k for k in links if not _rivals(k, best)]
     needed = min(STRONG_LINK, max((link.link for link in links), default=0))
     return [k for k in links if k.link >= needed or k.passage.strips_naming(best.passage)]
+
+
+def _rivals(link: Grade, best: Grade) -> bool:
+    """The like fact from a sibling section, which would read as a second answer."""
+    ours, theirs = link.passage, best.passage
+    siblings = ours.document == theirs.document and ours.headings != theirs.headings
+    alike = likeness(ours.strips[link.link_strip], theirs.strips[best.answer_strip]) >= ALIKE
+    return siblings and alike and not ours.strips_naming(theirs)
 
 
 def _evidence(n: int, grade: Grade, text: str, score: float) -> Evidence:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from cragway.crag import rows
 from cragway.crag.evaluator import Grade
 from cragway.crag.stage import BEYOND_DOUBT, Finding, Lookup, Need, Stage
-from cragway.knowledge.text import keywords, terms, width
+from cragway.knowledge.text import gist, keywords, terms, width
 
 LINKS_PER_HOP = 2  # Both sides of a comparison.
 # Candidates from each link: for its bridge, among those that it names, and for its own subject.
@@ -48,10 +48,10 @@ def _links_in(grade: Grade, asked: str) -> list[Grade]:
 def next_need(finding: Finding, found: list[Grade]) -> Need:
     """Search for each bridge, with the words of the question that its link has not used up."""
     need = finding.need
-    lookups = []
+    lookups, asked = [], keywords(gist(need.question))
     for link in found:
         covered = set(terms(link.fact))
-        rest = [word for word in keywords(need.question) if not covered.issuperset(terms(word))]
+        rest = [word for word in asked if not covered.issuperset(terms(word))]
         if width(link.bridge) <= BRIDGE_WIDTH:
             lookups.append(Lookup(" ".join([link.bridge, *rest]), BRIDGED, link.bridge))
         lookups.append(Lookup(" ".join([*link.passage.headings[-1:], *rest]), RELATED))
@@ -67,13 +67,13 @@ def next_need(finding: Finding, found: list[Grade]) -> Need:
     return Need(need.question, lookups, need.hop + 1, chain, tuple(carried))
 
 
-async def follow(stage: Stage, question: str) -> list[Finding]:
+async def follow(stage: Stage, question: str, first: Finding | None = None) -> list[Finding]:
     """The first hop, and as many more as links call for. A single step that finds one escalates."""
 
     def leads_on(finding: Finding) -> bool:
         return bool(links(stage, finding))
 
-    findings = [await stage.seek(Need(question, [Lookup(question)]), leads_on)]
+    findings = [await stage.seek(Need(question, [Lookup(question)]), leads_on, first)]
     while found := links(stage, findings[-1]):
         stage.record(findings[-1], "hop", found[0])
         if "multi" not in stage.routes:

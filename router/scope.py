@@ -15,7 +15,7 @@ from cragway.crag.stage import Lookup
 from cragway.knowledge.documents import Passage
 from cragway.knowledge.filters import Filter
 from cragway.knowledge.store import Search, Store
-from cragway.knowledge.text import terms
+from cragway.knowledge.text import gist, terms
 from cragway.models.chat import Budget
 from cragway.models.embedder import Embedder
 
@@ -82,7 +82,7 @@ class Scope:
 
     async def _search_all(self, lookup: Lookup) -> dict[str, list[Passage]]:
         """One store's failure is worked around. If all fail, so does the request."""
-        vector = (await self.embedder.embed([lookup.text]))[0]
+        vector = (await self.embedder.embed([gist(lookup.text)]))[0]
         mentions = lookup.mentioned_in.text if lookup.mentioned_in else ""
         search = Search(
             lookup.text, vector, lookup.limit, lookup.name, self.filter, mentions=mentions

@@ -1,6 +1,7 @@
 """Making the confidence a probability: fitted after quantising, through the whole pipeline."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from cragway.config.errors import InvalidInputError
 from cragway.config.policy import Policy
-from cragway.crag.evaluator import Evaluator, Grade
+from cragway.crag.evaluator import Evaluator, Grade, sigmoid
 from cragway.crag.rewrite import Rewriter
 from cragway.crag.stage import Stage
 from cragway.knowledge.store import Store
@@ -23,8 +24,10 @@ from cragway.training.suites import Question, Suite
 log = logging.getLogger(__name__)
 
 FEWEST = 20
-PER_SUITE = 200
+PER_SUITE = 100
 ROUNDS = 3
+NOTABLE = 0.3  # A passage of this confidence or link probability may change a result.
+STOPPED = 0.002  # The share of such passages that each exit may stop.
 
 
 @dataclass
@@ -45,7 +48,7 @@ async def trials(
             scope = Scope(
                 {suite.name: store}, embedder, question.question, None, Budget(float("inf"))
             )
-            scope.outdated[suite.name] = set(hidden)
+            scope.outdated[suite.name] = {*hidden, *suite.foreign(question)}
             grades = await _run(question, scope, evaluator)
             done += [Trial(question.answerable and not hidden, multi, grades)] if grades else []
     return done
@@ -72,9 +75,14 @@ async def _run(question: Question, scope: Scope, evaluator: Evaluator) -> list[G
     ]
 
 
+def usable(suites: Sequence[Suite]) -> list[Suite]:
+    """Those whose labels hold for a search of all their documents."""
+    return [suite for suite in suites if not suite.standalone]
+
+
 def check_enough(suites: Sequence[Suite]) -> None:
     """Before training, so that nobody learns of this an hour later."""
-    counts = Counter(question.answerable for suite in suites for question in suite.held_out)
+    counts = Counter(q.answerable for suite in usable(suites) for q in suite.held_out)
     if min(counts[True], counts[False]) < FEWEST:
         raise InvalidInputError(
             f"calibration needs {FEWEST} answerable and {FEWEST} unanswerable questions held out, "
@@ -96,3 +104,11 @@ def fit(held_out: Sequence[Trial], start: Sequence[float]) -> list[float]:
         weights = np.append(model.coef_[0], model.intercept_)
     log.info("Calibrated on %d held-out questions", len(held_out))
     return [round(float(weight), 4) for weight in weights]
+
+
+def floors(held_out: Sequence[Trial], calibration: Sequence[float]) -> list[float]:
+    """The least promise with which a passage goes on past each exit."""
+    grades = [grade for trial in held_out for grade in trial.grades]
+    worth = np.array([max(g.link, sigmoid(np.dot(g.signals, calibration))) for g in grades])
+    promise = np.array([grade.promise for grade in grades])[worth >= min(NOTABLE, worth.max())]
+    return [math.floor(floor * 10) / 10 for floor in np.quantile(promise, STOPPED, axis=0)]

@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from itertools import pairwise
 from random import Random
 
 from cragway.crag.evaluator import Pair, fact
 from cragway.knowledge.documents import Passage
+from cragway.knowledge.formats.tables import cells
 from cragway.knowledge.text import HAN, terms, width
 from cragway.training.examples import Example, hole, pick
 from cragway.training.suites import Place, Question, Suite, strip_place
 
 _WORD = re.compile(rf"[{HAN}]|[^\W{HAN}]+")
 SHORTEST_BRIDGE = 4
+STRAY_LINK = 0.25  # Share of chains given a useless fact too, as hops follow links on the chance.
 
 
 @dataclass
@@ -29,24 +30,24 @@ class Step:
 def chain_of(suite: Suite, question: Question) -> list[Step]:
     """One step for each gold passage, with the words by which it leads to another."""
     quoted = (suite.find(s.id, s.text, question) for s in question.supporting_sentences)
-    steps = {place.passage: Step(place, quoted=True) for place in quoted if place}
+    # Quotations that end in the answer are in the order of the hops, and each is a step.
+    ordered = [each.text for each in question.supporting_sentences[-1:]] == question.answers[:1]
+    steps = {(p.passage, p.strip if ordered else 0): Step(p, quoted=True) for p in quoted if p}
     answers = [*question.answers, *(part.answer for part in question.decomposition)]
     for document in question.gold:
-        if not any(passage.document == document for passage in steps):
+        if not any(passage.document == document for passage, _ in steps):
             guessed = (suite.find(document, text, question) for text in answers if len(text) > 3)
             place = next(filter(None, guessed), strip_place(suite.passages[document][0], 0))
-            steps[place.passage] = Step(place, quoted=False)
+            steps[place.passage, 0] = Step(place, quoted=False)
     chain = list(steps.values())
     if question.type == "comparison":
         return chain
-    if [support.text for support in question.supporting_sentences[-1:]] == question.answers[:1]:
-        # Quotations that end in the answer are in the order of the hops.
-        for step, other in pairwise(chain):
-            target = other.place.passage
-            sentence = f"{target.headings[-1:]} {target.strips[other.place.strip]}"
-            region = strip_place(step.place.passage, step.place.strip)
-            step.leads_to = other
-            step.bridge = _shared(region, sentence, 1, ignored=question.question)
+    if ordered:
+        for index, step in enumerate(chain[:-1], 1):
+            later = (other.place for other in chain[index:])
+            text = " ".join(f"{p.passage.headings[-1:]} {p.passage.strips[p.strip]}" for p in later)
+            step.leads_to = chain[index]
+            step.bridge = _bridge(strip_place(step.place.passage, step.place.strip), text, question)
         return chain
     for index, step in enumerate(chain):
         for other in chain[index + 1 :] + chain[:index]:
@@ -54,6 +55,15 @@ def chain_of(suite: Suite, question: Question) -> list[Step]:
                 step.bridge, step.leads_to = bridge, other
                 break
     return chain
+
+
+def _bridge(strip: Place, later: str, question: Question) -> Place | None:
+    """In a row, a whole value, since tables share the words of their headers too."""
+    for value in sorted(cells(strip.text).values(), key=len, reverse=True):
+        if value in later and value.casefold() not in question.question.casefold():
+            start = strip.start + strip.text.index(f": {value}") + 2
+            return Place(strip.passage, start, start + len(value))
+    return _shared(strip, later, 1, ignored=question.question)
 
 
 def _reaches(step: Step | None, goal: Step) -> bool:
@@ -101,7 +111,8 @@ def chain_examples(
     }
     wrong = [p for p in retrieved if p not in gold and p.document not in sole]
     facts: tuple[str, ...] = ()
-    for step in order[:-1]:
+    last = order[-1]
+    for step in (step for step in order if step.place.passage != last.place.passage):
         place = step.bridge or step.place
         # A passage with the answer in it may be enough, whatever else the question mentions.
         unsure = not step.leads_to and question.type == "bridge" and _answer(suite, question, step)
@@ -110,7 +121,9 @@ def chain_examples(
         for passage in pick(wrong, random) if not facts else []:
             yield Example(Pair(text, passage), False, False)
         facts += (fact(place.passage, place.strip),)
-    last = order[-1]
+    if facts and random.random() < STRAY_LINK:
+        strays = (fact(p, random.randrange(len(p.strips))) for p in pick(wrong, random))
+        facts = (*strays, *facts)
     answer = _answer(suite, question, last) or last.place
     yield Example(Pair(text, answer.passage, facts), True, True, span=(answer.start, answer.end))
     for passage in pick(wrong, random):
@@ -118,7 +131,7 @@ def chain_examples(
     if last.quoted and (holed := hole(answer)).strips:
         yield Example(Pair(text, holed, facts), None, False, None)
     if facts and any(step.leads_to is last for step in order) and random.random() < 0.5:
-        yield Example(Pair(text, answer.passage, facts[:-1]), None, False)
+        yield Example(Pair(text, answer.passage, facts[:-1]), None, False, None)
 
 
 def _answer(suite: Suite, question: Question, step: Step) -> Place | None:

@@ -1,6 +1,5 @@
 """Training examples for single-step questions: each question under both labels."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -8,11 +7,13 @@ from random import Random
 from cragway.crag.evaluator import Pair, fact
 from cragway.crag.rewrite import with_context
 from cragway.knowledge.documents import Passage
-from cragway.knowledge.formats.tables import labelled
+from cragway.knowledge.formats.tables import cells, labelled
+from cragway.knowledge.text import ALIKE, likeness
 from cragway.training.suites import Place, Question, Suite, overlap, strip_place
 
 SHORT_ANSWER = 80  # A longer answer is seldom stated only once, so removing it proves nothing.
 THINNED = 0.5  # Share of positives that lose another strip, so that length does not tell the label.
+TWINNED = 0.5  # Share of positives that hold their look-alike sentence too.
 STRAY_CONTEXT = 0.05  # Share of questions given an unrelated earlier turn, or a useless fact.
 
 
@@ -49,8 +50,7 @@ def hole(place: Place) -> Passage:
 def single_examples(
     suite: Suite, question: Question, retrieved: list[Passage], random: Random
 ) -> Iterator[Example]:
-    found = _answer(suite, question) if question.answerable else _near(suite, question, random)
-    answer, miss = found
+    answer, miss = (_answer if question.answerable else _near)(suite, question, random)
     home = answer.passage if answer else miss
     if question.answerable and not answer:
         return
@@ -80,17 +80,27 @@ def single_examples(
         and not (loose and home and passage.headings[:1] == home.headings[:1])
         and not any(len(a) > 3 and a in passage.text for a in question.answers)
     ]
-    for passage in pick(wrong, random):
+    # A standalone passage that happens to answer too tends to come first.
+    for passage in pick(wrong[2:] if suite.standalone else wrong, random):
         yield Example(Pair(text, passage, facts), False, False)
 
 
-def _answer(suite: Suite, question: Question) -> tuple[Place | None, Passage | None]:
+def _answer(
+    suite: Suite, question: Question, random: Random
+) -> tuple[Place | None, Passage | None]:
     quotes = [support.text for support in question.supporting_sentences] or question.answers
     found = (
         suite.find(document, quote, question) for quote in quotes for document in question.gold
     )
     if not (place := next(filter(None, found), None)):
         return None, None
+    if decoy := _as_strip(question.decoy, place.passage):
+        miss = _with(without(place.passage, place.strip), place.strip, decoy)
+        if random.random() < TWINNED:
+            at = place.strip + random.randint(0, 1)
+            shift = len(decoy) if at == place.strip else 0
+            place = Place(_with(place.passage, at, decoy), place.start + shift, place.end + shift)
+        return place, miss
     exact = not question.supporting_sentences and len(place.text) < SHORT_ANSWER
     return place, hole(place) if exact else None
 
@@ -100,18 +110,28 @@ def _near(suite: Suite, question: Question, random: Random) -> tuple[Place | Non
         return None, None
     passages = suite.section(question.near[0], question.section)
     near = max(passages, key=lambda passage: overlap(question, passage.text))
-    if not question.would_answer:
+    if not (strip := _as_strip(question.would_answer, near)):
         return None, near
-    strip, at = question.would_answer, random.randint(1, len(near.strips))
-    rows = [index for index, row in enumerate(near.strips) if row.count(": ") > 1]
-    if strip.startswith("|"):
-        if not rows:
-            return None, near
-        header = re.findall(r"(?:^|; )([^:;]+): ", near.strips[rows[0]])
-        strip, at = labelled(header, [strip.strip("| ").split("|")])[0].text, random.choice(rows)
-    strip = strip.removeprefix("- ") + ("" if strip.endswith("。") else " ")
-    filled = replace(near, strips=(*near.strips[:at], strip, *near.strips[at:]))
-    return strip_place(filled, at), near
+    alike = [likeness(strip, other) for other in near.strips]
+    if max(alike) >= ALIKE and random.random() >= TWINNED:
+        at = alike.index(max(alike))
+        return strip_place(_with(without(near, at), at, strip), at), near
+    rows = [index for index, row in enumerate(near.strips) if cells(row)]
+    at = random.choice(rows) if rows and cells(strip) else random.randint(1, len(near.strips))
+    return strip_place(_with(near, at, strip), at), near
+
+
+def _as_strip(written: str, passage: Passage) -> str:
+    """A sentence, or a Markdown row under the passage's header. Empty if there is no such table."""
+    if not written.startswith("|"):
+        text = written.removeprefix("- ")
+        return text + ("" if not text or text.endswith("。") else " ")
+    header = next(filter(None, map(cells, passage.strips)), {})
+    return labelled([*header], [written.strip("| ").split("|")])[0].text + "\n" if header else ""
+
+
+def _with(passage: Passage, at: int, strip: str) -> Passage:
+    return replace(passage, strips=(*passage.strips[:at], strip, *passage.strips[at:]))
 
 
 def _thinned(answer: Place, random: Random) -> Place:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 CANDIDATES = 8
 SUITE_WIDTH = 3_000_000  # Text per suite and epoch, so that no large suite drowns the others.
 UNCALIBRATED = [1.0, 0.0, 0.0, 0.0]
+NO_FLOOR = -1e9
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,11 @@ async def mine(suite: Suite, library: Library, embedder: Embedder) -> list[Mined
         questions, queries, await embedder.embed(queries), strict=True
     ):
         chain = chain_of(suite, question) if question.route == "multi" else []
-        retrieved = await store.search(Search(query, vector, CANDIDATES))
+        search = Search(query, vector, CANDIDATES, without=suite.foreign(question))
+        retrieved = await store.search(search)
         for bridge in (step.bridge.text for step in chain if step.bridge):
             onward = await store.search(
-                Search(f"{bridge} {query}", vector, CANDIDATES // 2, bridge)
+                replace(search, text=f"{bridge} {query}", limit=CANDIDATES // 2, name=bridge)
             )
             retrieved = list(dict.fromkeys([*retrieved[:3], *onward, *retrieved]))
         mined.append(Mined(question, chain, retrieved))
@@ -109,11 +111,12 @@ class Recipe:
         self.train([example for _ in range(self.epochs) for example in epoch(mined, random)], out)
         log.info("Wrote %s. Calibrating it on the questions held out.", out)
         evaluator, held_out = LocalEvaluator.load(out, cache), []
-        for suite in suites:
+        for suite in calibration.usable(suites):
             store = EmbeddedStore(library.folder(suite.name), embedder)
             held_out += await calibration.trials(suite, store, embedder, evaluator)
         tensors, about = load_tensors(out, FORMAT)
         about["calibration"] = calibration.fit(held_out, about["calibration"])
+        about["floors"] = calibration.floors(held_out, about["calibration"])
         save_tensors(out, tensors, FORMAT, about)
 
     def train(self, examples: Sequence[Example], out: Path) -> None:
@@ -140,5 +143,7 @@ class Recipe:
             "base": base.name,
             "base_fingerprint": base.fingerprint(),
             "calibration": UNCALIBRATED,
+            "exits": network.exits,
+            "floors": [NO_FLOOR] * len(network.exits),
         }
         save_tensors(out, tensors, FORMAT, about)

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -44,6 +45,7 @@ class Question(BaseModel):
     near: list[str] = []
     section: str = ""
     would_answer: str = ""
+    decoy: str = ""
     history: list[Turn] = []
     supporting_sentences: list[Support] = []
     decomposition: list[SubQuestion] = []
@@ -88,6 +90,20 @@ class Suite:
     train: list[Question]
     held_out: list[Question]
     """Split by document, so that these questions' documents are new to the model."""
+
+    @cached_property
+    def organisations(self) -> dict[str, object]:
+        return {id_: cut[0].metadata.get("organisation") for id_, cut in self.passages.items()}
+
+    @cached_property
+    def standalone(self) -> bool:
+        """Its labels hold for each question's own passage only: another may happen to answer."""
+        return any(cut[0].metadata.get("standalone") for cut in self.passages.values())
+
+    def foreign(self, question: Question) -> set[str]:
+        """The documents of other organisations, where a corpus holds several."""
+        ours = {self.organisations[document] for document in question.gold + question.near}
+        return {id_ for id_, name in self.organisations.items() if ours and name not in ours}
 
     def section(self, document: str, heading: str = "") -> list[Passage]:
         passages = self.passages[document]
@@ -136,7 +152,8 @@ def _load(labels: Path, source: Path) -> Suite:
     sides: dict[bool, list[Question]] = {True: [], False: []}
     for question in questions:
         documents = question.gold or question.near
-        key = passages[documents[0]][0].text if documents else question.question
+        first = passages[documents[0]][0] if documents else None
+        key = str(first.metadata.get("organisation", first.text)) if first else question.question
         sides[zlib.crc32(key.encode()) < share * 2**32].append(question)
     name = f"{labels.parent.name[:40]}-{zlib.crc32(bytes(source)):08x}"
     return Suite(re.sub(r"[^\w-]|^-", "_", name), source, passages, sides[False], sides[True])

@@ -18,17 +18,17 @@ SAMPLE_ROWS = 50
 NOTE_ROWS = 10
 UNIT_WIDTH = 16
 
-_CELL = re.compile(r"(?:^|; )[^:;]+: ([^;]+)")
+_CELL = re.compile(r"(?:^|; )([^:;]+): ([^;]+)")
 _NUMBER = re.compile(r"\W*\d")
 _BRACKETED = re.compile(r"[(\[（](.*)[)\]）]")
 _UNITS_LABEL = re.compile(r"units?|单位", re.IGNORECASE)
 _NO_VALUE = re.compile(r"n/?a|nan|null|none|tb[acd]|unknown|无", re.IGNORECASE)
 
 
-def cells(strip: str) -> list[str]:
-    """The values of a row that `labelled` wrote. Prose has none."""
-    found = [value.strip() for value in _CELL.findall(strip)]
-    return found if len(found) > 1 else []
+def cells(strip: str) -> dict[str, str]:
+    """The values of a row that `labelled` wrote, by their headers. Prose has none."""
+    found = {header: value.strip() for header, value in _CELL.findall(strip)}
+    return found if len(found) > 1 else {}
 
 
 def labelled(

@@ -205,9 +205,9 @@ def test_a_row_of_units_joins_the_header_and_a_row_of_data_does_not(read, units,
 
 def test_a_sparse_row_of_groups_tells_columns_apart(read):
     [passage] = read("a.csv", ",Hotel,,Meals,\nSite,Low,High,Low,High\nYork,60,90,10,30")
-    assert cells(passage.text) == ["York", "60", "90", "10", "30"]
+    assert [*cells(passage.text).values()] == ["York", "60", "90", "10", "30"]
     assert "Hotel High: 90; Meals Low: 10" in passage.text
-    assert cells("Note: this is prose.") == []
+    assert cells("Note: this is prose.") == {}
 
 
 def test_a_csv_row_may_be_longer_than_a_field(read):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cragway.knowledge.documents import PASSAGE_WIDTH, Content, Heading, Paragraph, cut
-from cragway.knowledge.text import sentences, shorten, terms, unwrap, width
+from cragway.knowledge.text import GIST_WIDTH, gist, sentences, shorten, terms, unwrap, width
 
 prose = st.text('ab AB.!?"，。！”中文1\n', max_size=400)
 
@@ -59,3 +59,16 @@ def test_terms_stem_english_and_pair_chinese():
 
 def test_wrapped_chinese_lines_join_without_a_space():
     assert unwrap("年\n假 two\nwords") == "年假 two words"
+
+
+@pytest.mark.parametrize("before", [0, 20, 40])
+def test_the_gist_of_a_long_message_holds_its_question(before):
+    filler = "We had a long day at the site. "
+    message = f"{filler * before}Who signs off overtime? {filler * (40 - before)}Thanks."
+    assert "Who signs off overtime?" in gist(message) and gist(message).endswith("Thanks.")
+
+
+@given(st.text("ab 假。.?", max_size=900))
+def test_a_gist_is_bounded_and_a_short_message_is_its_own(message):
+    assert width(gist(message)) <= GIST_WIDTH
+    assert gist(message) == message or width(message) > GIST_WIDTH

@@ -151,3 +151,9 @@ def test_any_question_gets_a_coherent_result(home):
             assert bool(result.evidence) == (result.verdict in ("correct", "ambiguous"))
 
         check()
+
+
+async def test_a_question_at_the_end_of_a_long_message(gateway):
+    story = "Last week was busy, as the new van came and the road outside was dug up. " * 30
+    result = await gateway.ask(f"{story}How much holiday do full-timers get?", kb="handbook")
+    assert "27 days" in result.answer

@@ -34,11 +34,34 @@ def test_a_near_miss_gets_a_passage_that_answers_it(suite):
     assert question.would_answer not in negative.pair.passage.text
 
 
+def test_a_decoy_takes_the_place_of_the_answer():
+    (twins,) = find_suites([ROOT / "data" / "twins" / "staff-en"])
+    for question in [q for q in twins.train if q.decoy[:1] not in ("", "|", "-")][:50]:
+        positive, negative = single_examples(twins, question, [], Random(0))
+        quoted = positive.pair.passage.text[slice(*positive.span)]
+        assert question.answers[0].lower().startswith(quoted.lower())
+        assert question.decoy in negative.pair.passage.text
+        assert not negative.answers
+
+
+def test_organisations_in_one_corpus_are_kept_apart():
+    (chains,) = find_suites([ROOT / "data" / "chains" / "chains-en"])
+    trained, held = (
+        {chains.organisations[document] for q in side for document in q.gold}
+        for side in (chains.train, chains.held_out)
+    )
+    assert held and trained.isdisjoint(held)
+    question = chains.train[0]
+    own = chains.passages.keys() - chains.foreign(question)
+    assert set(question.gold) <= own and len({chains.organisations[d] for d in own}) == 1
+
+
 def test_only_a_whole_chain_answers(suite):
     for question in (q for q in suite.train if q.type == "bridge"):
         chain = chain_of(suite, question)
         examples = list(chain_examples(suite, question, chain, [], Random(0)))
-        assert [len(e.pair.facts) for e in examples if e.answers] == [len(chain) - 1]
+        earlier = [step for step in chain if step.place.passage != chain[-1].place.passage]
+        assert [len(e.pair.facts) for e in examples if e.answers] == [len(earlier)]
 
 
 def test_labels_for_a_missing_document_are_refused(tmp_path):
@@ -56,7 +79,7 @@ async def test_a_team_trains_and_selects_its_own_evaluator(cli, open_gateway, tm
     labels.write_bytes(b"\n".join(labels.read_bytes().splitlines()[:149]))
     done = cli("evaluator", "train", "ours", "--out", "ours.safetensors")
     assert done.returncode == 0, done.stderr
-    assert (tmp_path / "ours.safetensors").stat().st_size < 12_000_000
+    assert (tmp_path / "ours.safetensors").stat().st_size < 14_000_000
     ours = await open_gateway(evaluator=tmp_path / "ours.safetensors").ask(ANSWERABLE)
     shipped = await open_gateway().ask(ANSWERABLE)
     assert "four days" in ours.answer
