@@ -17,7 +17,7 @@ from cragway.models.chat import Budget
 Action = Literal["refine", "rewrite", "hop", "web", "abstain"]
 
 CANDIDATES = 8
-REWRITTEN = 6
+REWRITTEN = 6  # Candidates for a retry's new query, beside the first query's next ones.
 FIRST_LOOK = 4  # Graded first; the rest only if none of these is beyond doubt.
 BEYOND_DOUBT = 0.9
 

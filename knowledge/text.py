@@ -93,12 +93,14 @@ def asks(sentence: str) -> bool:
 
 
 def gist(message: str) -> str:
-    """Of a long message: the sentences that ask, then its last and first ones, in their order."""
+    """Of a long message: its first sentence and those that ask, then those nearest its ends."""
     if width(message) <= GIST_WIDTH:
         return message
     pieces = [piece for whole in sentences(message) for piece in shorten(whole, GIST_WIDTH // 2)]
     count = len(pieces)
-    ranked = sorted(range(count), key=lambda i: (not asks(pieces[i]), min(i, count - 1.5 - i)))
+    # A follow-up comes first, before the earlier questions that were added to it.
+    leading = [index == 0 or asks(piece) for index, piece in enumerate(pieces)]
+    ranked = sorted(range(count), key=lambda i: (not leading[i], min(i, count - 1.5 - i)))
     totals = accumulate(width(pieces[index]) for index in ranked)
     kept = (index for index, total in zip(ranked, totals, strict=True) if total <= GIST_WIDTH)
     return "".join(pieces[index] for index in sorted(kept)).strip()

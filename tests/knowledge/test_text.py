@@ -68,6 +68,11 @@ def test_the_gist_of_a_long_message_holds_its_question(before):
     assert "Who signs off overtime?" in gist(message) and gist(message).endswith("Thanks.")
 
 
+def test_earlier_questions_do_not_crowd_out_a_follow_up():
+    earlier = "What does a parking permit cost at the northern site? " * 12
+    assert gist(f"And for vans. (earlier: {earlier})").startswith("And for vans.")
+
+
 @given(st.text("ab 假。.?", max_size=900))
 def test_a_gist_is_bounded_and_a_short_message_is_its_own(message):
     assert width(gist(message)) <= GIST_WIDTH
