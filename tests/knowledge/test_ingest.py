@@ -5,11 +5,17 @@ import json
 import shutil
 
 import pytest
-from support.shelves import write
+from support.shelves import Replica, write
 
 from cragway.config.errors import ConfigurationError, InvalidInputError, OutageError
 from cragway.knowledge import embedded, ingest, stores
 from cragway.knowledge.library import Library
+
+
+@pytest.fixture
+async def replica(tmp_path):
+    async with Replica(tmp_path / "home") as opened:
+        yield opened
 
 
 @pytest.fixture
