@@ -95,6 +95,7 @@ def row(minute: float, done: Sequence[Done], server: Server) -> dict[str, object
         "Errors": sum(each.error is not None for each in done),
         "p50 ms": ms(times),
         "p99 ms": ms(times, 99),
+        "Private MB": f"{server.megabytes('RssAnon'):.0f}",
         "Resident MB": f"{server.megabytes():.0f}",
         "Peak MB": f"{server.megabytes('VmHWM'):.0f}",
         "Threads": server.process.num_threads(),
@@ -126,15 +127,15 @@ def main() -> None:
                 recent = log[seen:]
                 seen += len(recent)
                 rows.append(row(args.minutes * number / ROWS, recent, server))
-                memory.append(server.megabytes())
+                memory.append(server.megabytes("RssAnon"))
         finally:
             stop.set()
         for worker in workers:
             worker.result()
     errors = Counter(f"{each.name}: {each.error}" for each in log if each.error)
     table(
-        f"{args.clients} clients, {len(log):,} operations, {errors.total()} errors. Memory at the "
-        f"end is {memory[-1] / memory[ROWS // 2 - 1]:.2f} times that at half time.",
+        f"{args.clients} clients, {len(log):,} operations, {errors.total()} errors. Private memory "
+        f"at the end is {memory[-1] / memory[ROWS // 2 - 1]:.2f} times that at half time.",
         rows,
     )
     for error, times in errors.most_common(10):

@@ -8,7 +8,7 @@ from cragway.crag.evaluator import Grade
 from cragway.crag.judge import shown_strips
 from cragway.crag.refine import EVIDENCE_ROOM, choose, compares, recompose
 from cragway.crag.stage import Finding, Stage
-from cragway.knowledge.text import ALIKE, likeness
+from cragway.knowledge.text import ALIKE, likeness, terms
 from cragway.router.contract import Evidence, Result, Strip
 
 CITATION = re.compile(r"[\[【](\d{1,3}(?: ?[,，] ?\d{1,3})*)[\]】]")
@@ -74,11 +74,13 @@ def _chain(finding: Finding) -> list[Grade]:
 
 
 def _rivals(link: Grade, best: Grade) -> bool:
-    """The like fact from a sibling section, which would read as a second answer."""
+    """The like fact from a sibling section that nobody asked about. It reads as a second answer."""
     ours, theirs = link.passage, best.passage
-    siblings = ours.document == theirs.document and ours.headings != theirs.headings
+    if ours.document != theirs.document or ours.strips_naming(theirs):
+        return False
+    own = set(terms(ours.title)) - set(terms(theirs.title))
     alike = likeness(ours.strips[link.link_strip], theirs.strips[best.answer_strip]) >= ALIKE
-    return siblings and alike and not ours.strips_naming(theirs)
+    return alike and bool(own) and own.isdisjoint(terms(link.pair.question))
 
 
 def _evidence(n: int, grade: Grade, text: str, score: float) -> Evidence:
