@@ -18,7 +18,6 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Encoding
 
 from cragway.crag.rows import focus
 from cragway.knowledge.documents import Passage
@@ -26,6 +25,7 @@ from cragway.knowledge.text import gist
 from cragway.models.delta import Delta
 from cragway.models.encoder import Encoder, load_encoder, on_cores
 from cragway.models.tensors import Floats, Tensors, load_tensors, softmax
+from cragway.models.tokens import Tokens
 
 FORMAT = "cragway-evaluator/2"
 SHIPPED = Path(__file__).with_name("evaluator.safetensors")
@@ -48,26 +48,25 @@ class Pair:
     def lead(self) -> str:
         return f"{self.passage.title}: " if self.passage.title else ""
 
-    def spans(self, tokens: Encoding) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def spans(self, tokens: Tokens) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Which tokens are the passage's text, and each one's start and end in that text."""
-        spans = np.array(tokens.offsets, np.intp) - len(self.lead)
-        second = np.array([sequence == 1 for sequence in tokens.sequence_ids])
-        inside = second & (spans[:, 1] > 0)
-        # Text that the tokenizer drops whole, such as control characters, leaves the last marker.
-        places = np.flatnonzero(inside) if inside.any() else np.array([len(spans) - 1])
-        return places, np.maximum(spans[places], 0)
+        spans = np.array(tokens.spans, np.intp).reshape(-1, 2) - len(self.lead)
+        inside = np.flatnonzero(spans[:, 1] > 0)
+        if not inside.size:  # The tokenizer dropped it all, as it does control characters.
+            return np.array([len(tokens) - 1]), np.zeros((1, 2), np.intp)
+        return inside + tokens.last.start, np.maximum(spans[inside], 0)
 
     def strips_of(self, spans: NDArray[np.intp]) -> NDArray[np.intp]:
         return np.searchsorted(list(accumulate(map(len, self.passage.strips))), spans[:, 1])
 
 
-def marks(tokens: Encoding, places: NDArray[np.intp], strips: NDArray[np.intp]) -> Floats:
+def marks(tokens: Tokens, places: NDArray[np.intp], strips: NDArray[np.intp]) -> Floats:
     """For each token: whether it is the passage's, and whether it begins a strip.
 
     The model has no segment embedding, and its tokenizer drops the line breaks between rows.
     """
     marked = np.zeros((len(tokens), MARKS), np.float32)
-    marked[:, 0] = [sequence == 1 for sequence in tokens.sequence_ids]
+    marked[tokens.last, 0] = 1
     marked[places, 1] = np.diff(strips, prepend=-1) > 0
     return marked
 

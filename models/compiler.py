@@ -7,7 +7,6 @@ import logging
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from cragway.config.errors import ConfigurationError
 from cragway.config.files import write_atomically
@@ -15,6 +14,7 @@ from cragway.models.checkpoint import Checkpoint, locate
 from cragway.models.delta import PREFIX, Delta, merge
 from cragway.models.graph import build_graphs
 from cragway.models.tensors import load_tensors
+from cragway.models.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,7 @@ def compile_model(name: str, delta: Delta | None, folder: Path) -> None:
     first_position = 0 if config["model_type"] == "bert" else config["pad_token_id"] + 1
     longest = config["max_position_embeddings"] - first_position
     trained = checkpoint.settings("sentence_bert_config.json").get("max_seq_length") or longest
+    vocabulary = Vocabulary(checkpoint)
     about = {
         "name": name,
         "fingerprint": fingerprint,
@@ -48,8 +49,9 @@ def compile_model(name: str, delta: Delta | None, folder: Path) -> None:
         "first_position": first_position,
         "max_tokens": min(longest, trained),
         "pooling": _pooling(checkpoint),
-        "words": _share(words.getvalue(), folder.parent, "npy"),
-        "tokenizer": _share(_plain_tokenizer(checkpoint), folder.parent, "json"),
+        "words": _share(folder.parent, words.getvalue(), "npy"),
+        "tokenizer": _share(folder.parent, *vocabulary.file()),
+        "slots": [vocabulary.slots(pair) for pair in (False, True)],
     }
     write_atomically(folder / "model.json", json.dumps(about).encode())
 
@@ -65,15 +67,7 @@ def _pooling(checkpoint: Checkpoint) -> str:
     return str(config.get("pooling_mode") or chosen or "mean")
 
 
-def _plain_tokenizer(checkpoint: Checkpoint) -> bytes:
-    """Without the padding, truncation and marker matching that differ from model to model."""
-    spec = json.loads(Tokenizer.from_file(str(checkpoint.folder / "tokenizer.json")).to_str())
-    spec["padding"] = spec["truncation"] = None
-    spec["added_tokens"] = [token for token in spec["added_tokens"] if not token["special"]]
-    return json.dumps(spec, ensure_ascii=False, separators=(",", ":")).encode()
-
-
-def _share(data: bytes, root: Path, suffix: str) -> str:
+def _share(root: Path, data: bytes, suffix: str) -> str:
     """Store by content, so that models with the same tokenizer or word table load it once."""
     name = f"{hashlib.sha256(data).hexdigest()[:16]}.{suffix}"
     if not (root / name).exists():

@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import onnxruntime
 from filelock import FileLock
-from tokenizers import Encoding, Tokenizer
 
 from cragway.models.delta import Delta
 from cragway.models.tensors import Floats
+from cragway.models.tokens import Tokens, arrange, load_split
 
-COMPILED_FORMAT = 2
+COMPILED_FORMAT = 3
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 Item = TypeVar("Item")
@@ -34,6 +33,8 @@ async def on_cores(work: Callable[[Item], Result], items: Iterable[Item]) -> lis
 
 class Encoder:
     def __init__(self, folder: Path) -> None:
+        import onnxruntime  # Slow to import, and many commands run no model.
+
         about = json.loads((folder / "model.json").read_bytes())
         self.name: str = about["name"]
         self.fingerprint: str = about["fingerprint"]
@@ -42,7 +43,8 @@ class Encoder:
         self.pooling: str = about["pooling"]
         self._positions = np.arange(self.max_tokens, dtype=np.int64) + about["first_position"]
         self._words = np.load(folder.parent / about["words"], mmap_mode="r")
-        self.tokenizer = _tokenizer(folder.parent / about["tokenizer"])
+        self._split = load_split(folder.parent / about["tokenizer"])
+        self._slots = about["slots"]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         # Higher levels fuse Add and LayerNormalization into a kernel that is five times slower.
@@ -54,14 +56,15 @@ class Encoder:
             for index in range(about["graphs"])
         ]
 
-    def tokenize(self, text: str, pair: str | None = None) -> Encoding:
-        return tokenize(self.tokenizer, self.max_tokens, text, pair)
+    def tokenize(self, *texts: str) -> Tokens:
+        """One text, or a pair."""
+        return arrange(texts, self._split, self._slots[len(texts) - 1], self.max_tokens)
 
-    def states(self, tokens: Encoding) -> Floats:
+    def states(self, tokens: Tokens) -> Floats:
         """The last layer's state of each token."""
         return [*self.depths(tokens)][-1]
 
-    def depths(self, tokens: Encoding, added: Floats | float = 0.0) -> Iterator[Floats]:
+    def depths(self, tokens: Tokens, added: Floats | float = 0.0) -> Iterator[Floats]:
         """The states at each exit and then the last, computed only when they are asked for.
 
         `added` goes on top of the word embeddings.
@@ -69,22 +72,11 @@ class Encoder:
         feed = {
             "states": (self._words[tokens.ids].astype(np.float32) + added)[None],
             "positions": self._positions[None, : len(tokens)],
-            "types": np.array([tokens.type_ids], np.int64),
+            "types": np.array([tokens.types], np.int64),
         }
         for graph in self._graphs:
             feed = {"states": graph.run(None, feed)[0]}
             yield feed["states"][0]
-
-
-def tokenize(tokenizer: Tokenizer, limit: int, text: str, pair: str | None = None) -> Encoding:
-    """Fit the model's window. The first text of a pair may take half of it."""
-    room = limit - tokenizer.num_special_tokens_to_add(pair is not None)
-    first, second = tokenizer.encode(text, add_special_tokens=False), None
-    first.truncate(room if pair is None else room // 2)
-    if pair is not None:
-        second = tokenizer.encode(pair, add_special_tokens=False)
-        second.truncate(room - len(first))
-    return tokenizer.post_process(first, second)
 
 
 def load_encoder(name: str, cache_folder: Path, delta: Delta | None = None) -> Encoder:
@@ -106,8 +98,3 @@ def load_encoder(name: str, cache_folder: Path, delta: Delta | None = None) -> E
 
 
 _encoder = cache(Encoder)
-
-
-@cache
-def _tokenizer(path: Path) -> Tokenizer:
-    return Tokenizer.from_file(str(path))

@@ -47,7 +47,7 @@ class _Builder:
             x,
             self.constant(np.round(matrix / scale).astype(np.int8)),
             self.constant(scale),
-            self.constant(np.zeros(len(scale), np.int8)),
+            "",  # No zero point.
             self.parameter(f"{name}.bias"),
             domain=FUSED,
         )

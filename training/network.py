@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from tokenizers import Encoding
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoConfig, AutoModel
@@ -21,6 +20,7 @@ from cragway.models.checkpoint import Checkpoint
 from cragway.models.delta import compress, merge
 from cragway.models.encoder import CORES
 from cragway.models.tensors import Floats, Tensors
+from cragway.models.tokens import Tokens
 from cragway.training.examples import Example
 
 log = logging.getLogger(__name__)
@@ -47,14 +47,14 @@ class Encoded:
     labels: list[float]
 
 
-def encode(example: Example, tokens: Encoding) -> Encoded:
+def encode(example: Example, tokens: Tokens) -> Encoded:
     places, spans = example.pair.spans(tokens)
     start, end = example.span or (0, 0)
     inside = places[(spans[:, 0] < end) & (spans[:, 1] > start)]
     labels = (example.relevant, example.answers, example.links)
     known = [-1.0 if label is None else float(label) for label in labels]
     marked = marks(tokens, places, example.pair.strips_of(spans))
-    return Encoded(tokens.ids, tokens.type_ids, marked, places.tolist(), inside.tolist(), known)
+    return Encoded(tokens.ids, tokens.types, marked, places.tolist(), inside.tolist(), known)
 
 
 def _heads(size: int) -> nn.ModuleDict:

@@ -110,7 +110,7 @@ def test_long_pairs_fit_the_window(tiny, tmp_path):
     encoder = load_encoder(str(tiny), tmp_path)
     tokens = encoder.tokenize("a " * 99, "a " * 99)
     assert encoder.states(tokens).shape == (16, 8)
-    assert tokens.type_ids == [0] * 8 + [1] * 8
+    assert tokens.types == [0] * 8 + [1] * 8
 
 
 def test_a_cached_model_needs_no_hub_and_a_missing_one_says_why(tmp_path):
