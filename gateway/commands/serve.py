@@ -28,7 +28,9 @@ def serve(
     import asyncio
 
     from cragway.config import logs, telemetry
+    from cragway.gateway.allocator import return_freed_memory
 
+    return_freed_memory()
     settings = shell.settings()
     logs.log_as_json(content=settings.trace_content, quiet=quiet)
     # Uvicorn raises the signal again once it has drained, which would lose the last spans.

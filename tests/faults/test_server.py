@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from threading import Event
 
 import httpx2
@@ -192,3 +193,18 @@ async def test_a_full_server_sheds_load_and_drains_on_sigterm(home, llm, scripte
     assert (statuses.count(499), statuses.count(200)) == (1, len(WRITING))
     assert [span.name for span in received_spans(scripted)].count("ask") == 1 + len(WRITING)
     assert len(await gateway.parts.decisions.trails(Selection("handbook", None))) == len(WRITING)
+
+
+def test_writes_leave_no_memory_behind(home):
+    """Each runs on new threads, and glibc would keep 15 MB in each thread's arena."""
+    with served(home) as server:
+
+        def private_bytes_after(numbers):
+            for number in numbers:
+                body = {"text": f"Note {number}."}
+                server.client.put("/v1/kb/handbook/documents/note", json=body).raise_for_status()
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+            return int(status.partition("RssAnon:")[2].split()[0]) * 1024
+
+        before = private_bytes_after(range(3))
+        assert private_bytes_after(range(3, 60)) - before < 40_000_000
