@@ -1,5 +1,6 @@
 """The `cragway` command."""
 
+import gc
 import io
 import sys
 
@@ -49,3 +50,5 @@ def main() -> None:
     except (CragwayError, OSError) as error:
         complain(f"error: {error}")
         sys.exit(2 if isinstance(error, InvalidInputError) else 1)
+    finally:
+        gc.freeze()  # Or Python walks every object once more as it exits.

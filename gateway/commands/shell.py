@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import re
 import sys
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
+COLLECT_AFTER = 20_000  # At the usual 700, collecting takes a tenth of the imports' time.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -54,6 +56,7 @@ def settings() -> Settings:
 def with_gateway(
     work: Callable[[AsyncCragway], Awaitable[Value]], gateway: AsyncCragway | None = None
 ) -> Value:
+    gc.set_threshold(COLLECT_AFTER)
     import asyncio
 
     from cragway.config import telemetry
@@ -97,24 +100,28 @@ def with_source(work: Callable[[Source], Awaitable[Value]], *, or_snapshot: bool
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal, and a line every tenth of the way elsewhere."""
+    if not sys.stderr.isatty():
+        tenth = 0
+
+        def tell(done: int, total: int) -> None:
+            nonlocal tenth
+            if tenth < (tenth := done * 10 // total) < 10:
+                complain(f"Indexed {done:,} of {total:,} documents")
+
+        yield tell
+        return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task, tenth = bar.add_task("Indexing"), 0
+    bar = Progress(*columns, console=Console(stderr=True), transient=True)
+    task = bar.add_task("Indexing")
 
     def advance(done: int, total: int) -> None:
-        nonlocal tenth
         bar.update(task, completed=done, total=total)
-        if console.is_terminal:
-            bar.start()  # Not sooner: a first download draws bars of its own.
-        elif tenth < (tenth := done * 10 // total) < 10:
-            complain(f"Indexed {done:,} of {total:,} documents")
+        bar.start()  # Not sooner: a first download draws bars of its own.
 
     try:
         yield advance
     finally:
-        if console.is_terminal:
-            bar.stop()
+        bar.stop()
