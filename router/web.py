@@ -49,13 +49,13 @@ class WebFallback:
         """Incorrect passages give way to the web's; ambiguous ones are merged with them."""
         if not self._wanted(stage, finding) or self._private(*stage.rewriter.own_turns()):
             return finding
-        finding = await stage.settle(finding, insist=True)  # A second opinion before it leaves.
-        if not self._wanted(stage, finding):
-            return finding
-        started = time.perf_counter()
-        query = await stage.rewriter.for_web()
+        # A second opinion before the question leaves. The query is written meanwhile.
+        finding, query = await asyncio.gather(
+            stage.settle(finding, insist=True), stage.rewriter.for_web()
+        )
         if not self._wanted(stage, finding) or self._private(query):
             return finding
+        started = time.perf_counter()
         domains = next((web.allow_domains for web in self.policies if web.allow_domains), [])
         stage.record(finding, "web")
         try:
