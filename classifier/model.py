@@ -9,7 +9,7 @@ import numpy as np
 from cragway.classifier.features import buckets
 from cragway.config.policy import Route
 from cragway.knowledge.text import asks, gist, sentences
-from cragway.models.embedder import Embedder
+from cragway.models.embedder import Embedded, Embedder
 from cragway.models.tensors import Floats, Tensors, softmax
 
 FORMAT = "cragway-classifier/1"
@@ -41,9 +41,10 @@ class Classifier:
         self._weights = weights
         self._embedder = embedder
 
-    async def classify(self, question: str) -> Routing:
+    async def classify(self, question: str, embedded: Embedded | None = None) -> Routing:
         """A long story reads like a task, so it goes direct only if what it asks would too."""
-        routing = self.decide(question, (await self._embedder.embed([question]))[0])
+        vector = await (embedded or Embedded()).vector(self._embedder, question)
+        routing = self.decide(question, vector)
         if routing.route == "direct" and (short := gist(question)) != question:
             asked = "".join(filter(asks, sentences(short)))
             return await self.classify(asked) if asked else routing

@@ -160,7 +160,9 @@ class LocalEvaluator:
         strips = pair.strips_of(spans)
         added: Floats | float = 0.0
         if "marks.weight" in self._heads:
-            added = self._linear("marks", marks(tokens, places, strips))
+            # vecdot is slow on rows as short as these.
+            weights = np.ascontiguousarray(self._heads["marks.weight"].T)
+            added = np.einsum("tm,md->td", marks(tokens, places, strips), weights)
         depths, promise, hopeless = self._encoder.depths(tokens, added), [], False
         for layer, floor in self._floors.items():
             logits, scores = self._read(f"exit{layer}.", next(depths), places)

@@ -18,6 +18,18 @@ class Embedder(Protocol):
     async def embed(self, texts: Sequence[str]) -> Floats: ...
 
 
+class Embedded:
+    """One request's vectors. The classifier, the search and a retry all need the question's."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, str], Floats] = {}
+
+    async def vector(self, embedder: Embedder, text: str) -> Floats:
+        if (key := (embedder.fingerprint, text)) not in self._known:
+            [self._known[key]] = await embedder.embed([text])
+        return self._known[key]
+
+
 class LocalEmbedder:
     def __init__(self, encoder: Encoder) -> None:
         if encoder.pooling not in ("mean", "cls"):

@@ -47,6 +47,7 @@ class Encoder:
         self._slots = about["slots"]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.enable_mem_pattern = False  # It keeps a plan for each length, to no gain.
         # Higher levels fuse Add and LayerNormalization into a kernel that is five times slower.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         self._graphs = [

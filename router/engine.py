@@ -16,6 +16,7 @@ from cragway.crag.rewrite import Rewriter
 from cragway.crag.stage import BEYOND_DOUBT, Finding, Lookup, Need, Stage, Step
 from cragway.crag.verdict import VERDICTS
 from cragway.models.chat import Budget, Chat
+from cragway.models.embedder import Embedded
 from cragway.router import hops, metrics, plan, writer
 from cragway.router.access import Allowed, Coverage, cover
 from cragway.router.contract import Draft, Listener, Query, Reason, Result
@@ -75,6 +76,7 @@ class Request:
     write: bool
     listener: Listener | None
     steps: list[Step] = field(default_factory=list)
+    embedded: Embedded = field(default_factory=Embedded)
     course: Course | None = None
 
     def __post_init__(self) -> None:
@@ -113,13 +115,13 @@ class Request:
     async def _classify(self, question: str) -> Route:
         routes, classifier = self.coverage.policy.routes, await self.parts.classifier()
         with tracing.stage("classify") as span:
-            routing = await classifier.classify(self.query.question)
+            routing = await classifier.classify(self.query.question, self.embedded)
             route = routing.route
             if question != self.query.question and not (
                 route == "direct" and greeting(self.query.question)
             ):
                 # A follow-up goes direct only if it would, both by itself and in its context.
-                in_context = await classifier.classify(question)
+                in_context = await classifier.classify(question, self.embedded)
                 route = "direct" if route == in_context.route == "direct" else routing.retrieving
             if route == "direct" and not (
                 routes.direct.enabled and (self.write or not self.query.named)
@@ -156,8 +158,8 @@ class Request:
             raise failure or UnknownKnowledgeBaseError(
                 "there are no knowledge bases yet; `cragway ingest KB PATH` creates one"
             )
-        evaluator = await parts.evaluator()
-        scope = Scope(stores, await parts.embedder(), question, self.query.conditions, self.budget)
+        evaluator, embedder = await parts.evaluator(), await parts.embedder()
+        scope = Scope(stores, embedder, question, self.query.conditions, self.budget, self.embedded)
         if not self.query.named:
             if parts.stores.incomplete:  # One that cannot be seen may hold the answer.
                 self.budget.degrade("store")

@@ -17,7 +17,7 @@ from cragway.knowledge.filters import Filter
 from cragway.knowledge.store import Search, Store
 from cragway.knowledge.text import gist, terms
 from cragway.models.chat import Budget
-from cragway.models.embedder import Embedder
+from cragway.models.embedder import Embedded, Embedder
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +58,7 @@ class Scope:
     question: str
     filter: Filter | None
     budget: Budget
+    embedded: Embedded = field(default_factory=Embedded)
     outdated: dict[str, set[str]] = field(default_factory=dict)
 
     async def retrieve(self, lookup: Lookup) -> list[Passage]:
@@ -82,7 +83,7 @@ class Scope:
 
     async def _search_all(self, lookup: Lookup) -> dict[str, list[Passage]]:
         """One store's failure is worked around. If all fail, so does the request."""
-        vector = (await self.embedder.embed([gist(lookup.text)]))[0]
+        vector = await self.embedded.vector(self.embedder, gist(lookup.text))
         mentions = lookup.mentioned_in.text if lookup.mentioned_in else ""
         search = Search(
             lookup.text, vector, lookup.limit, lookup.name, self.filter, mentions=mentions

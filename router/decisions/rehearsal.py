@@ -23,6 +23,7 @@ from cragway.knowledge.documents import Passage
 from cragway.knowledge.editions import Editions
 from cragway.knowledge.store import Search
 from cragway.models.chat import Budget
+from cragway.models.embedder import Embedded
 from cragway.models.tensors import Floats
 from cragway.router.access import Coverage, cover
 from cragway.router.decisions.labels import Label
@@ -76,6 +77,8 @@ class Outcomes:
 class _Memo:
     """Stands in for the classifier, embedder, stores and evaluator, for one question."""
 
+    fingerprint = "memo"
+
     def __init__(self, parts: Parts, kb: str, snapshot: Snapshot, identity: str) -> None:
         self.identity = identity
         self.seen: set[float] = set()
@@ -101,9 +104,11 @@ class _Memo:
     async def open(self, name: str, snapshot: Snapshot) -> "_Memo":
         return self
 
-    async def classify(self, question: str) -> Routing:
+    async def classify(self, question: str, embedded: Embedded) -> Routing:
         classifier = await self._parts.classifier()
-        return await self._once(("route", question), lambda: classifier.classify(question))
+        return await self._once(
+            ("route", question), lambda: classifier.classify(question, embedded)
+        )
 
     async def embed(self, texts: Sequence[str]) -> Floats:
         embedder = await self._parts.embedder()

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import ANSWERABLE, UNANSWERABLE, write_policy
 
 from cragway.config.errors import OutageError, UnknownKnowledgeBaseError
+from cragway.models.embedder import LocalEmbedder
 from cragway.router import Cragway, Settings
 
 BRIDGE = "When does the staff door open at the site where the Patisserie team works?"
@@ -157,3 +158,12 @@ async def test_a_question_at_the_end_of_a_long_message(gateway):
     story = "Last week was busy, as the new van came and the road outside was dug up. " * 30
     result = await gateway.ask(f"{story}How much holiday do full-timers get?", kb="handbook")
     assert "27 days" in result.answer
+
+
+async def test_a_request_embeds_each_text_once(gateway, monkeypatch):
+    texts, embed = [], LocalEmbedder.embed
+    monkeypatch.setattr(LocalEmbedder, "embed", lambda s, new: texts.extend(new) or embed(s, new))
+    result = await gateway.ask(UNANSWERABLE, kb="handbook")
+    assert texts == [step.query for step in result.steps]
+    await gateway.ask(UNANSWERABLE, kb="handbook")
+    assert texts.count(UNANSWERABLE) == 2  # Nothing is kept between requests.
