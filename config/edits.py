@@ -4,6 +4,7 @@ import asyncio
 import getpass
 import json
 import random
+import re
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -23,6 +24,9 @@ from cragway.config.source import DEFAULTS_KEY, HISTORY, Entry, Source, is_polic
 
 TEXT_KEYS = ("abstain_message", "judge.criteria")
 ATTEMPTS = 20
+# Each edit of a knowledge base's policy changes this key, and an edit of the defaults expects it
+# unchanged. Or two edits that are each valid could be stored together, and make an invalid policy.
+LAST_EDIT = f"{HISTORY}kb"
 CHANGE_CHARS = 300  # Of each line in the history, which also keeps the whole text.
 
 
@@ -61,9 +65,26 @@ def parse_assignments(assignments: Sequence[str]) -> Layer:
                 f"{assignment!r} is not KEY=VALUE, as in thresholds.correct=0.8"
             )
         with naming(path):
+            # YAML reads [机密，工资] as one term, which would block neither word.
+            if path not in TEXT_KEYS and re.match(r"""\[[^"']*[，、]""", text):
+                raise InvalidInputError("separate items with an ASCII comma, or put each in quotes")
             changes |= flatten({path: text if path in TEXT_KEYS and text else parse_yaml(text)})
-    checked({path: value for path, value in changes.items() if value is not None})
+    assigned(changes)
     return changes
+
+
+def assigned(changes: Layer) -> Layer:
+    """What the changes set, as against remove."""
+    return checked({path: value for path, value in changes.items() if value is not None})
+
+
+def untouched(layer: Layer, changes: Layer) -> Layer:
+    """What the changes neither set nor remove."""
+    removed = [path for path, value in changes.items() if value is None]
+    # Any stored key can be removed, so that a typo can. Other names must be real ones.
+    checked({p: None for p in removed if not any(f"{k}.".startswith(f"{p}.") for k in layer)})
+    given = [*assigned(changes), *removed]
+    return {p: value for p, value in layer.items() if not any(_overlap(p, g) for g in given)}
 
 
 def preview(source: Source, kb: str, text: str | None) -> Edit:
@@ -93,20 +114,12 @@ async def set_values(
 ) -> Edit:
     """A value of None removes the key or section, which then inherits again."""
     key = policy_key(kb)
-    values = checked({path: value for path, value in changes.items() if value is not None})
-    removed = [path for path, value in changes.items() if value is None]
+    values = assigned(changes)
     _encoded(repr(changes))  # Writing YAML is slow, so too much is refused first.
 
     def changed() -> str:
         stored = source.read(key)
-        layer = _stored_layer(source, kb, stored)
-        # Any stored key can be removed, so that a typo can. Other names must be real ones.
-        checked({p: None for p in removed if not any(f"{k}.".startswith(f"{p}.") for k in layer)})
-        layer = {
-            path: value
-            for path, value in layer.items()
-            if not any(_overlap(path, given) for given in (*values, *removed))
-        }
+        layer = untouched(_stored_layer(source, kb, stored), changes)
         for path, value in layer.items():
             try:
                 checked({path: value})
@@ -165,14 +178,17 @@ async def _store(
 ) -> Edit:
     """An edit that `merges` is made again on top of one that got in first."""
     key = policy_key(kb)
-    for attempt in range(ATTEMPTS if merges else 1):
+    for attempt in range(ATTEMPTS):
         await source.refresh()
         # Read before anything is built on them, so that a change from here on fails the write.
-        expected = {name: source.read(name) for name in (key, HISTORY + key, DEFAULTS_KEY)}
+        other = LAST_EDIT if key == DEFAULTS_KEY else DEFAULTS_KEY
+        expected = {name: source.read(name) for name in (key, HISTORY + key, other)}
         if (stored := expected[key]) and stored.fault:
             raise ConfigurationError(stored.fault)
-        if if_version not in (None, version_of(source.entries(), key)):
+        if if_version not in (None, version := version_of(source.entries(), key)):
             break
+        if not merges:
+            if_version = version
         text = make()
         edit = preview(source, kb, text)
         if text == text_of(stored):
@@ -187,9 +203,10 @@ async def _store(
             text=text,
         )
         data = None if text is None else _encoded(text)
-        if await source.write_all(
-            {key: data, HISTORY + key: history.encode([*past, new])}, expected
-        ):
+        writes = {key: data, HISTORY + key: history.encode([*past, new])}
+        if key != DEFAULTS_KEY:  # Last, as files are written in turn.
+            writes[LAST_EDIT] = json.dumps([key, new.number]).encode()
+        if await source.write_all(writes, expected):
             return Edit(version_of(source.entries(), key), edit.changes, [])
         await asyncio.sleep(random.uniform(0, 0.02 * attempt))
     raise ConflictError(

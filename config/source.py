@@ -62,7 +62,7 @@ class Source(Protocol):
         return await self.write_all({key: data}, {key: replacing})
 
     async def write_all(self, writes: Writes, expected: Expected) -> bool:
-        """Every write, or none if a key is not as `expected`, which covers each written key."""
+        """Every write, or none if a key is not as `expected`. Expect each live key written."""
 
     def age(self) -> float | None:
         """Seconds since `entries` was confirmed current. None unless started and still open."""
@@ -83,6 +83,7 @@ class FileSource(Source):
         self._timer: asyncio.TimerHandle | None = None
         self._root = root
         self._read: dict[Path, tuple[tuple[int, int, int], Entry]] = {}
+        self._listed: dict[str, list[Path]] = {}  # As `entries` last found them.
 
     async def start(self) -> None:
         self._poll()
@@ -103,8 +104,8 @@ class FileSource(Source):
         self._timer = None
 
     def entries(self) -> Mapping[str, Entry]:
-        found = {}
-        for key, paths in self._paths().items():
+        found, self._listed = {}, self._paths()
+        for key, paths in self._listed.items():
             try:
                 if entry := self._entry(*paths):
                     found[key] = entry
@@ -168,7 +169,7 @@ class FileSource(Source):
 
     def _path(self, key: str) -> Path:
         suffix = ".json" if key.startswith(HISTORY) else ".yaml"
-        return self._paths().get(key, [self._root / f"{key}{suffix}"])[0]
+        return self._listed.get(key, [self._root / f"{key}{suffix}"])[0]
 
     def _paths(self) -> dict[str, list[Path]]:
         paths: dict[str, list[Path]] = {}

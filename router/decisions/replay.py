@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal
 
 from cragway.config.centre import Snapshot, layers_of
-from cragway.config.edits import policy_key
+from cragway.config.edits import assigned, policy_key, untouched
 from cragway.config.errors import ConfigurationError
 from cragway.config.files import decode
 from cragway.config.policy import (
@@ -16,7 +16,6 @@ from cragway.config.policy import (
     Layer,
     Policy,
     Thresholds,
-    checked,
     flatten,
     merge,
     parse_layer,
@@ -77,14 +76,8 @@ def propose(snapshot: Snapshot, kb: str, changes: Layer, whole: Layer | None = N
         raise ConfigurationError(f"invalid policy in {error}")
     stored = {n: parse_layer(decode(e.data)) for n, e in layers_of(snapshot.entries, key).items()}
     own = stored.pop(key, {})
-    values = checked(changes)
-    kept = {
-        path: value
-        for path, value in (own if whole is None else whole).items()
-        if not any(f"{path}.".startswith(f"{given}.") for given in changes)
-    }
-    given = {path: value for path, value in values.items() if value is not None}
-    return merge([*stored.items(), (key, kept | given)])[0]
+    kept = untouched(own if whole is None else whole, changes)
+    return merge([*stored.items(), (key, kept | assigned(changes))])[0]
 
 
 class _Replayer:

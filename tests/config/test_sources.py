@@ -3,6 +3,8 @@
 import asyncio
 import os
 import stat
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -152,6 +154,36 @@ async def test_operators_who_set_at_once_lose_nothing(backend):
     assert [r.number for r in history.revisions(centre.source, "kb/hr")] == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(("incorrect", "stored"), [(0.6, "kb/hr"), (0.4, "defaults kb/hr")])
+async def test_new_defaults_are_checked_against_a_policy_that_got_in_first(
+    backend, centre, monkeypatch, incorrect, stored
+):
+    rival, write_all = await backend.open(), centre.source.write_all
+
+    async def overtaken(writes, expected):
+        await set_(rival, "hr", f"thresholds.incorrect={incorrect}")
+        return await write_all(writes, expected)
+
+    monkeypatch.setattr(centre.source, "write_all", overtaken)
+    with suppress(InvalidInputError):
+        await edits.apply_text(centre.source, "defaults", "thresholds: {correct: 0.5}")
+    snapshot = (await backend.open()).snapshot()
+    assert (sorted(snapshot.entries), snapshot.errors()) == (stored.split(), {})
+
+
+async def test_an_apply_that_loses_a_race_fails(backend, centre, monkeypatch):
+    rival, write_all = await backend.open(), centre.source.write_all
+
+    async def overtaken(writes, expected):
+        await set_(rival, "hr", "thresholds.correct=0.8")
+        return await write_all(writes, expected)
+
+    monkeypatch.setattr(centre.source, "write_all", overtaken)
+    with pytest.raises(edits.ConflictError):
+        await edits.apply_text(centre.source, "hr", GOOD)
+    assert correct(centre) == 0.8
+
+
 async def test_a_write_from_an_old_version_is_refused(centre):
     seen = (await set_(centre, "hr", "thresholds.correct=0.8")).version
     now = (await set_(centre, "hr", "thresholds.correct=0.85", if_version=seen)).version
@@ -167,6 +199,7 @@ async def test_a_write_from_an_old_version_is_refused(centre):
         ("hr", "thresholds.corect=", "did you mean thresholds.correct"),
         ("hr", "thresholds.incorrect=0.6", "is above"),
         ("hr", "thresholds.correct", "is not KEY=VALUE"),
+        ("hr", "web.blocked_terms=[机密，工资]", "ASCII comma"),
         ("../hr", "refine=false", "not a knowledge base name"),
         ("defaults", "thresholds.incorrect=0.6", "kb/hr.*is above"),
     ],
@@ -252,3 +285,14 @@ async def test_a_policy_file_that_cannot_be_read_is_not_a_deleted_one(tmp_path, 
     path.unlink()
     path.symlink_to(tmp_path / "gone.yaml")
     assert correct(centre) == 0.9 and "cannot read" in centre.snapshot().policy("hr").error
+
+
+async def test_the_folder_is_not_listed_again_for_each_policy(tmp_path, open_centre, monkeypatch):
+    for n in range(100):
+        write_policy(tmp_path, f"kb{n}", GOOD)
+    listed, iterdir = [], Path.iterdir
+    monkeypatch.setattr(Path, "iterdir", lambda path: listed.append(path.name) or iterdir(path))
+    centre = await open_centre()
+    await set_(centre, "defaults", "refine=false")
+    assert not centre.snapshot().policy("kb7").policy.refine
+    assert listed.count("kb") < 50

@@ -55,6 +55,15 @@ async def test_the_policy_in_force_reproduces_every_verdict(
     assert found.after.web == len(scripted.requests)
 
 
+@pytest.mark.parametrize("changes", [{"thresholds": {}}, {"thresholds": None}, {"refine": False}])
+async def test_a_proposal_is_what_setting_it_would_store(gateway, home, changes):
+    write_policy(home, "handbook", "thresholds: {correct: 0.9}")
+    centre = gateway.parts.centre
+    proposed = propose(centre.snapshot(), "handbook", changes)
+    await set_values(centre.source, "handbook", changes)
+    assert centre.snapshot().policy("handbook").policy == proposed
+
+
 async def test_a_flip_with_no_doubt_is_what_the_engine_then_does(gateway, home):
     write_policy(home, "handbook", "thresholds: {correct: 1, incorrect: 1}")
     for question in QUESTIONS:
