@@ -25,6 +25,12 @@ _SMALL_TALK = {
         re.IGNORECASE,
     ),
 }
+# What makes a short message a request, though it holds a greeting.
+_REQUEST = re.compile(
+    r"\b(?:write|draft|translate|say|spell|tell|explain|define|give|means?)\b"
+    r"|翻译|怎么说|什么意思|解释|[写讲编][一个首篇段封句]|(?:帮|给|替)我",
+    re.IGNORECASE,
+)
 SMALL_TALK_CHARS = 30  # A longer message that opens with a greeting goes on to ask for something.
 
 
@@ -34,7 +40,7 @@ def say(phrase: str, question: str) -> str:
 
 def greeting(question: str) -> str | None:
     short = len(question) <= (SMALL_TALK_CHARS // 3 if is_chinese(question) else SMALL_TALK_CHARS)
-    if not short or re.search(r"\d", question):
+    if not short or re.search(r"\d", question) or _REQUEST.search(question):
         return None
     kinds = (kind for kind, pattern in _SMALL_TALK.items() if pattern.search(question))
     return next((say(kind, question) for kind in kinds), None)

@@ -11,15 +11,20 @@ from cragway.router.evidence import CITATION
 
 DIRECT_TURNS = 10
 OPENING_CHARS = 40  # Held back on the direct path, until it is clear that they are no refusal.
+# "不知道密码时，请联系 IT" is an answer: its opening words are about the reader.
+_CONDITION = r"[^，,。]*(?:(?:时|时候|的|的话)[，,]|时[可应请须需])"
 _REFUSAL = re.compile(
-    rf"{UNKNOWN}|^\W*(?:(?:i'm |i am )?sorry\W+(?:but )?|unfortunately\W+|很?抱歉\W*|对不起\W*)?(?:"
-    r"i (?:do not|don't|dont) (?:know|have (?:enough|that|this|any) information)"
+    r"^\W*(?:(?:i'm |i am )?sorry\W+(?:but )?|unfortunately\W+|很?抱歉\W*|对不起\W*)?(?:"
+    rf"{UNKNOWN}\b|i (?:do not|don't|dont) (?:know|have (?:enough|that|this|any) information)"
     r"|i (?:cannot|can't|could not|couldn't|am unable to) (?:find|answer|tell)"
     r"|the (?:\w+ )?(?:evidence|context|documents?|passages?) (?:\w+ )?(?:does|do)(?: not|n't) "
     r"(?:say|state|mention|specify|contain|hold|provide|answer)"
-    r"|我?不知道|我?无法(?:回答|确定|找到)|(?:提供的)?(?:证据|资料|文档)中?(?:没有|未)(?:提到|提及|说明|找到|相关))",
+    rf"|(?:我|(?!{_CONDITION}))(?:不知道|无法(?:回答|确定|找到))"
+    r"|(?:提供的)?(?:证据|资料|文档)中?(?:没有|未)(?:提到|提及|说明|找到|相关))",
     re.IGNORECASE,
 )
+_CODE_OR_CITATION = re.compile(rf"```.*?```|`[^`\n]+`|{CITATION.pattern}", re.DOTALL)
+_CLOSE_CODE = " `\n```"  # Ends whichever kind of code a draft stops in.
 
 
 @dataclass(frozen=True)
@@ -28,38 +33,50 @@ class Written:
     refused: bool = False
 
 
-def _refuses(text: str) -> bool:
-    return bool(_REFUSAL.search(text.replace("’", "'")))
+def _refuses(text: str, evidence: str = "") -> bool:
+    """The marker counts wherever it stands, unless the documents use that word themselves."""
+    marked = UNKNOWN in text.upper() and UNKNOWN not in evidence.upper()
+    return marked or bool(_REFUSAL.search(text.replace("’", "'")))
 
 
-def _cites_only(text: str, count: int) -> bool:
+def _marks(text: str) -> list[re.Match[str]]:
+    """The citations. Numbers in brackets within code are none."""
+    return [found for found in _CODE_OR_CITATION.finditer(text) if found[1]]
+
+
+def _cites_only(marks: Sequence[re.Match[str]], count: int) -> bool:
     """It cites something, and nothing but the evidence."""
-    cited = [int(n) for mark in CITATION.findall(text) for n in re.findall(r"\d+", mark)]
+    cited = [int(n) for mark in marks for n in re.findall(r"\d+", mark[1])]
     return bool(cited) and all(1 <= n <= count for n in cited)
 
 
 def _tidy(text: str) -> str:
     """【1】 and [1, 2] become [1] and [1][2]."""
-    return CITATION.sub(lambda mark: "".join(f"[{n}]" for n in re.findall(r"\d+", mark[1])), text)
+
+    def plain(found: re.Match[str]) -> str:
+        return "".join(f"[{n}]" for n in re.findall(r"\d+", found[1])) if found[1] else found[0]
+
+    return _CODE_OR_CITATION.sub(plain, text)
 
 
 async def write(
     chat: Chat, question: str, evidence: Sequence[Evidence], on_draft: Callable[[str], None] | None
 ) -> Written | None:
     """None if the model failed, or cited nothing, or cited evidence that does not exist."""
+    shown = {item.n: f"{item.title}: {item.text}" for item in evidence}
+    given = " ".join(shown.values())
 
     def checked(text: str) -> None:
-        marks = list(CITATION.finditer(text))
-        if on_draft and marks and _cites_only(text, len(evidence)) and not _refuses(text):
+        marks = _marks(text + _CLOSE_CODE)
+        if on_draft and _cites_only(marks, len(evidence)) and not _refuses(text, given):
             on_draft(_tidy(text[: marks[-1].end()]))
 
-    shown = {item.n: f"{item.title}: {item.text}" for item in evidence}
     asked = prompt(ANSWER, evidence=shown, question=question)
     if (text := await chat.text(asked, checked if on_draft else None)) is None:
         return None
-    if _refuses(text):
+    if _refuses(text, given):
         return Written("", refused=True)
-    if not _cites_only(text, len(evidence)):
+    if not _cites_only(_marks(text), len(evidence)):
         chat.reject()
         return None
     return Written(_tidy(text))

@@ -109,7 +109,15 @@ async def test_a_hanging_llm_times_out(open_gateway, llm):
 
 
 @pytest.mark.parametrize(
-    "reply", ["NO_ANSWER", "I don’t know [1].", "Sorry, I cannot find that.", "抱歉，我不知道。"]
+    "reply",
+    [
+        "NO_ANSWER",
+        "It is not stated, so NO_ANSWER [1].",
+        "I don’t know [1].",
+        "Sorry, I cannot find that.",
+        "抱歉，我不知道。",
+        "无法确定具体的时间，文档没有写 [1]。",
+    ],
 )
 async def test_an_answer_of_not_knowing_is_an_abstention(gateway, llm, reply):
     llm.script = {"ANSWER": reply}
@@ -201,3 +209,30 @@ async def test_a_real_model_server(open_gateway):
     assert sent[-1] == streamed.answer
     assert answered.usage.llm_calls == 1
     assert "[1]" in answered.answer or answered.outcome == "abstained"
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("不知道还剩几天时，请问店长 [1]。", None),
+        ("无法确定天数的，按四天算 [1]。", None),
+        ("Set `days: [1, 2]` or `days[0]` [1, 1].", "Set `days: [1, 2]` or `days[0]` [1][1]."),
+        ("So [1]:\n```\ndays = [1, 1]\n```\nDone [1].", None),
+        ("Press the ` key [1].", None),
+    ],
+)
+async def test_advice_is_no_refusal_and_code_is_no_citation(gateway, llm, reply, answer):
+    llm.script = {"ANSWER": reply}
+    sent, result = await drafts(gateway, ANSWERABLE)
+    assert (result.answer, result.degraded) == (answer or reply, [])
+    assert all(result.answer.startswith(draft) for draft in sent)
+
+
+async def test_an_answer_may_quote_the_marker_from_the_documents(gateway, llm, tmp_path):
+    text = "If nobody picks up, the call gets the status NO_ANSWER"
+    (tmp_path / "calls.md").write_text(f"# Calls\n\n{text}.")
+    await gateway.ingest("calls", tmp_path / "calls.md")
+    for reply, reason in ((f"{text} [1].", None), ("NO_ANSWER", "llm_unsure")):
+        llm.script = {"ANSWER": reply, "JUDGE": {"grade": "yes"}}
+        result = await gateway.ask("Which status does a call get if nobody picks up?", kb="calls")
+        assert result.reason == reason
