@@ -21,6 +21,15 @@ from cragway.router.decisions.record import Decision, Feedback
 MAX_LABELS = 20_000
 LONGEST_QUOTE = 80  # A longer answer is taken for a paraphrase, which no passage would hold.
 _YES_NO = {"yes": True, "no": False, "是": True, "否": False}
+_NUMERALS = "零〇一二两三四五六七八九十百千万"
+_UNITS = "one|two|three|four|five|six|seven|eight|nine"
+_TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
+# A number, in figures or in words. A quote may not begin or end inside one.
+_NUMBER = re.compile(
+    rf"\d+(?:[.,]\d+)*|[{_NUMERALS}]+"
+    rf"|\b(?:(?:{_TENS})(?:[- ](?:{_UNITS}))?|(?:four|six|seven|eigh|nine)teen)\b"
+)
+_NUMBER_WORD = re.compile(rf"(?:{_UNITS}|ten)\b")
 
 
 @dataclass(frozen=True)
@@ -62,12 +71,13 @@ def _lead(evidence: list[Evidence], confidence: float | None) -> Evidence:
 
 
 def holds(text: str, answer: str) -> bool:
-    """Whatever the case, width and spacing; but 4 is not in 14, 40 or 4.5."""
+    """Whatever the case, width and spacing; but 4 is not in 14 or 4.5, nor four in fourteen."""
     text, answer = (unicodedata.normalize("NFKC", each).casefold() for each in (text, answer))
-    letters = "".join(answer.split())
-    before = r"(?<!\d)(?<!\d[.,])" if letters[:1].isdigit() else ""
-    after = r"(?![.,]?\d)" if letters[-1:].isdigit() else ""
-    return bool(re.search(before + r"\s*".join(map(re.escape, letters)) + after, text))
+    inside = {at for n in _NUMBER.finditer(text) for at in range(n.start() + 1, n.end())}
+    quote = r"\s*".join(map(re.escape, "".join(answer.split())))
+    if _NUMBER_WORD.match(answer):  # Ten is not in "written", nor in "tenant".
+        quote = rf"(?<![a-z]){quote}" + ("(?![a-z])" if _NUMBER_WORD.fullmatch(answer) else "")
+    return any(inside.isdisjoint(found.span(1)) for found in re.finditer(f"(?=({quote}))", text))
 
 
 def _listed(cell: Any) -> Any:

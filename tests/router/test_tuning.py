@@ -140,6 +140,9 @@ def test_what_counts_as_an_error(label, expected):
 def test_a_number_is_not_found_inside_another():
     assert holds("最多借 １４ 天。", "14天") and holds("It is 4.", "4")
     assert not any(holds(text, "4") for text in ("14", "40", "4.5", "1,4"))
+    assert holds("Not fourteen days but four days.", "Four days") and holds("最多借四天", "四天")
+    assert not any(holds(text, "four") for text in ("fourteen", "twenty-four", "fourth"))
+    assert not any([holds("十四天", "四天"), holds("written", "ten"), holds("sixty-two", "sixty")])
 
 
 def test_label_files_as_people_save_them(tmp_path):
