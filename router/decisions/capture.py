@@ -3,11 +3,16 @@
 import time
 from dataclasses import dataclass, replace
 
+from pydantic_core import to_json
+
 from cragway.crag.stage import Finding, Stage
 from cragway.router.access import Coverage
 from cragway.router.contract import Query, Result
 from cragway.router.decisions.record import Decision, Detail, Trail
 from cragway.router.web import WebFallback
+
+# A filter may fill a request's body, and thousands of decisions are held in memory at once.
+MAX_FILTER_BYTES = 16_000
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,16 @@ def capture(query: Query, coverage: Coverage, result: Result, course: Course | N
         degraded=failed,
         gap=unanswered and "store" not in failed and result.reason != "deadline",
     )
+    policies = [found.policy for found in coverage.policies.values()] or [coverage.policy]
     # A broken edit may have been meant to keep text out.
-    if not coverage.broken and all(found.policy.log.text for found in coverage.policies.values()):
+    if not coverage.broken and all(policy.log.text for policy in policies):
+        too_long = len(to_json(conditions := query.conditions)) > MAX_FILTER_BYTES
         detail = replace(
             detail,
             steps=list(result.steps),
             question=course.question if course else query.question,
-            filter=query.conditions,
+            filter=None if too_long else conditions,
+            filter_left_out=too_long,
             answer=result.answer,
             evidence=list(result.evidence),
             nearest=next(iter(result.considered), None),

@@ -70,6 +70,8 @@ class Detail:
     evidence: list[Evidence] = field(default_factory=list)
     nearest: str | None = None
     """The document that came closest."""
+    filter_left_out: bool = False
+    """It was too long to keep."""
 
 
 class Feedback(BaseModel):
@@ -106,4 +108,5 @@ class Decision:
     @property
     def labellable(self) -> bool:
         """Tuning can ask it again, of the one knowledge base that its label is about."""
-        return bool(self.detail.question and self.trail.verdict and not self.trail.shared)
+        whole = self.detail.question and not self.detail.filter_left_out
+        return bool(whole and self.trail.verdict and not self.trail.shared)

@@ -54,8 +54,7 @@ async def from_log(log: DecisionLog, kb: str, *, volunteered: bool) -> Sample:
     )
     counted = {
         biased: sum(not decision.queue for decision in usable),
-        "Labels on decisions that had no text, no retrieval or several knowledge bases, left out": (
-            len(found) - len(usable)
-        ),
+        "Labels on decisions that had no text, no retrieval, a long filter or several knowledge "
+        "bases, left out": len(found) - len(usable),
     }
     return _sample(labels, counted)

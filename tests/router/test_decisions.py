@@ -247,3 +247,18 @@ def test_a_formula_stays_text_in_an_export(space, sign, rest):
     data = views.as_csv([decision(question=text), decision(question=f"a{text}")])
     rows = csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline=""))
     assert [row["question"] for row in rows] == [f"'{text}", f"a{text}"]
+
+
+async def test_the_defaults_keep_text_out_before_any_knowledge_base_exists(gateway, home):
+    write_policy(home, "defaults", "log: {text: false}")
+    result = await gateway.ask("What is 17 times 23?", allowed=["payroll"])
+    assert (await gateway.parts.decisions.find(result.id)).detail.question is None
+
+
+@pytest.mark.parametrize(("values", "kept"), [(10, True), (5000, False)])
+async def test_a_long_filter_is_not_logged_nor_its_question_tuned_on(gateway, values, kept):
+    teams = {"key": "team", "value": [f"team-{n}" for n in range(values)], "negated": True}
+    result = await gateway.ask(ANSWERABLE, kb="handbook", filter={"conditions": [teams]})
+    found = await gateway.parts.decisions.find(result.id)
+    assert found.detail.question == ANSWERABLE and len(row_of(found).detail) < 5000
+    assert (bool(found.detail.filter), found.labellable) == (kept, kept)
