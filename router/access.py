@@ -1,6 +1,6 @@
 """Which knowledge bases a request covers, and under which policies."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from cragway.config.centre import InForce, Snapshot
@@ -27,12 +27,20 @@ async def usable(stores: Stores, snapshot: Snapshot, allowed: Allowed) -> list[s
     return [name for name in await stores.names(snapshot) if allowed is None or name in allowed]
 
 
-async def cover(stores: Stores, snapshot: Snapshot, named: list[str], allowed: Allowed) -> Coverage:
+async def require(
+    stores: Stores, snapshot: Snapshot, named: Iterable[str], allowed: Allowed = None
+) -> list[str]:
+    """The usable knowledge bases, which must include those named."""
     names = await usable(stores, snapshot, allowed)
     for name in named:
-        if check_name(name) not in names:
+        if name not in names:
             reachable = allowed is None or name in allowed
             raise stores.missing(name) if reachable else UnknownKnowledgeBaseError.named(name)
+    return names
+
+
+async def cover(stores: Stores, snapshot: Snapshot, named: list[str], allowed: Allowed) -> Coverage:
+    names = await require(stores, snapshot, map(check_name, named), allowed)
     # One broken policy does not stop a question that named no knowledge base, unless all are.
     sound = [name for name in names if not isinstance(snapshot.found(name), str)]
     policies = {name: snapshot.policy(name) for name in named or sound or names}

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,8 @@ from pydantic import (
     Tag,
     model_validator,
 )
+from pydantic.dataclasses import dataclass as pydantic_dataclass
+from pydantic.json_schema import SkipJsonSchema
 
 from cragway.config.policy import Route
 from cragway.crag.stage import Step
@@ -105,7 +107,7 @@ class Strip:
     kept: bool
 
 
-@dataclass(frozen=True)
+@pydantic_dataclass(frozen=True)
 class Evidence:
     n: int
     origin: Literal["kb", "web"]
@@ -115,12 +117,13 @@ class Evidence:
     text: str
     url: str | None
     score: float
-    strips: ClassVar[tuple[Strip, ...]] = ()
-    """The whole passage. It is no field, so what refining dropped stays out of JSON and the log."""
+    strips: SkipJsonSchema[Annotated[tuple[Strip, ...], Field(exclude=True)]] = field(
+        default=(), repr=False, compare=False
+    )
+    """The whole passage. What refining dropped stays out of JSON, and so out of the log."""
 
     def cut_from(self, strips: tuple[Strip, ...]) -> Self:
-        object.__setattr__(self, "strips", strips)
-        return self
+        return replace(self, strips=strips)
 
 
 @dataclass(frozen=True)

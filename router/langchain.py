@@ -41,6 +41,7 @@ _RESULT = TypeAdapter(Result)
 _ERRORS: dict[str, type[CragwayError]] = {
     "too_large": InvalidInputError,
     "rate_limited": OutageError,
+    "overloaded": OutageError,
     **{kind.code: kind for kind in (InvalidInputError, UnknownKnowledgeBaseError, OutageError)},
 }
 
@@ -127,7 +128,7 @@ def _documents(result: Result) -> list[Document]:
     documents = []
     for item in result.evidence:
         metadata = asdict(item) | shared | {"source": item.url or item.document}
-        del metadata["text"]
+        del metadata["text"], metadata["strips"]
         documents.append(Document(item.text, metadata=metadata))
     return documents
 

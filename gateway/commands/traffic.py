@@ -21,13 +21,13 @@ Days = Annotated[float, typer.Option(help="How far back to look.")]
 
 
 async def _recent(gateway: AsyncCragway, kb: str, days: float) -> Selection:
+    from cragway.router.access import require
     from cragway.router.decisions.ledger import Selection
     from cragway.router.decisions.log import DAY
 
     if not days > 0:
         raise InvalidInputError(f"--days is {days}; give a number above 0")
-    if kb not in await gateway.knowledge_bases():
-        raise gateway.parts.stores.missing(kb)
+    await require(gateway.parts.stores, gateway.parts.centre.snapshot(), [kb])
     return Selection(kb, since=time.time() - days * DAY)
 
 

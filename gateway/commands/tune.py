@@ -81,6 +81,7 @@ def tune(
     """Find the thresholds that answer the most while holding the error under a limit."""
     from cragway.config.edits import operator, set_values
     from cragway.config.errors import ConfigurationError
+    from cragway.router.access import require
     from cragway.router.decisions import samples, tuning
     from cragway.router.decisions.rehearsal import Bars, Rehearsal
 
@@ -91,8 +92,7 @@ def tune(
 
     async def work(gateway: AsyncCragway) -> tuple[Tuning, list[str], str | None]:
         parts, snapshot = gateway.parts, gateway.parts.centre.snapshot()
-        if kb not in await gateway.knowledge_bases():
-            raise parts.stores.missing(kb)
+        await require(parts.stores, snapshot, [kb])
         if (in_force := snapshot.policy(kb)).error:
             raise ConfigurationError(f"invalid policy in {in_force.error}")
         sample = given or await samples.from_log(parts.decisions, kb, volunteered=volunteered)

@@ -11,7 +11,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from cragway.config.errors import CragwayError, InvalidInputError, describe
+from cragway.config.errors import MAX_PLACE_CHARS, CragwayError, InvalidInputError, describe
 from cragway.gateway.console import routes as console
 from cragway.gateway.http import decisions, dify, documents, mcp, native, openai, policies
 from cragway.gateway.http.admission import Admission
@@ -52,7 +52,11 @@ async def _failed(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         error = InvalidInputError(_why_invalid(error))
     elif isinstance(error, HTTPException):
-        error = RefusedError(error.status_code, "bad_request", error.detail)
+        message = error.detail
+        if error.status_code in (404, 405):  # Most often a client's base URL is wrong.
+            asked = f"{request.method} {request.scope['path'][:MAX_PLACE_CHARS]}"
+            message = f"there is no endpoint {asked}; /docs lists them"
+        error = RefusedError(error.status_code, "bad_request", message)
     assert isinstance(error, CragwayError)
     reply = reply_to(error, request.scope["path"])
     reply.headers.update(headers or {})

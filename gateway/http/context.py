@@ -12,6 +12,7 @@ from cragway.config.errors import CragwayError
 from cragway.gateway.http.errors import body_of
 from cragway.gateway.http.guard import Caller
 from cragway.router import AsyncCragway
+from cragway.router.access import require
 from cragway.router.contract import Event
 
 
@@ -35,6 +36,10 @@ async def _asker(caller: AnyCaller) -> Caller:
 
 
 Asker = Annotated[Caller, Depends(_asker)]
+
+
+async def require_kb(name: str, gateway: AsyncCragway, caller: Caller) -> None:
+    await require(gateway.parts.stores, gateway.parts.centre.snapshot(), [name], caller.allowed)
 
 
 def server_event(data: Any, name: str = "") -> bytes:

@@ -13,7 +13,7 @@ from cragway.config.errors import InvalidInputError
 from cragway.config.files import shallow
 from cragway.config.names import check_name
 from cragway.config.policy import as_layer
-from cragway.gateway.http.context import AnyCaller, Asker, Gateway
+from cragway.gateway.http.context import AnyCaller, Asker, Gateway, require_kb
 from cragway.gateway.http.errors import RefusedError
 from cragway.router.decisions import views
 from cragway.router.decisions.gaps import Gaps, find_gaps
@@ -61,8 +61,7 @@ class Confidences(BaseModel):
 
 async def _everything(kb: str, gateway: Gateway, caller: AnyCaller) -> Selection:
     caller.require("admin", check_name(kb))
-    if kb not in await gateway.knowledge_bases(caller.allowed):
-        raise gateway.parts.stores.missing(kb)
+    await require_kb(kb, gateway, caller)
     return Selection(kb, caller.allowed)
 
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from cragway.config.errors import InvalidInputError, UnknownKnowledgeBaseError, describe
-from cragway.gateway.http.context import Asker, Gateway
+from cragway.config.errors import InvalidInputError, describe
+from cragway.gateway.http.context import Asker, Gateway, require_kb
 from cragway.gateway.http.errors import DIFY_PATH
 from cragway.knowledge.filters import Filter, Operator, Scalar, Scalars
 from cragway.router import Evidence, Result
@@ -117,8 +117,7 @@ async def retrieval(gateway: Gateway, caller: Asker, asked: Retrieval | None = N
     """Refined passages of one knowledge base, best first; none when the verdict is incorrect."""
     if not asked or not (asked.knowledge_id or asked.query):
         return Records(records=[])  # How Dify probes an endpoint and its key.
-    if asked.knowledge_id not in await gateway.knowledge_bases(caller.allowed):
-        raise UnknownKnowledgeBaseError.named(asked.knowledge_id)
+    await require_kb(asked.knowledge_id, gateway, caller)
     result = await gateway.retrieve(
         asked.query,
         allowed=caller.allowed,

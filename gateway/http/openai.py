@@ -9,9 +9,9 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from cragway.config.errors import InvalidInputError, UnknownKnowledgeBaseError
+from cragway.config.errors import InvalidInputError
 from cragway.gateway.http.chores import do_chore, find_chore
-from cragway.gateway.http.context import Asker, Gateway, event_stream, server_event
+from cragway.gateway.http.context import Asker, Gateway, event_stream, require_kb, server_event
 from cragway.models.chat import Usage
 from cragway.router import Draft, Query, Result
 from cragway.router.api import as_query
@@ -184,6 +184,6 @@ async def models(gateway: Gateway, caller: Asker) -> Models:
 
 @router.get("/models/{name}")
 async def model(name: str, gateway: Gateway, caller: Asker) -> Model:
-    if name != AUTO and name not in await gateway.knowledge_bases(caller.allowed):
-        raise UnknownKnowledgeBaseError.named(name)
+    if name != AUTO:
+        await require_kb(name, gateway, caller)
     return Model(id=name)

@@ -4,6 +4,7 @@ import httpx2
 import pytest
 from support import ANSWERABLE, UNANSWERABLE, write_policy
 from support.processes import serving
+from support.scripted import CutOff, Reply
 
 from cragway.router import Cragway, Settings
 
@@ -125,8 +126,6 @@ def test_streaming_sends_steps_then_text_then_the_result(client):
 
 
 def test_a_stream_that_breaks_off_is_reset(home, llm):
-    from support.scripted import CutOff
-
     llm.script = {"ANSWER": CutOff("Four days [1]. They expire")}
     with serving(Settings(home=home, llm=llm.settings)) as url:
         sent = events(
@@ -141,3 +140,33 @@ def test_a_wrong_filter_operator_is_named_briefly(client):
     reply = client.post("/v1/ask", json={"question": ANSWERABLE, "filter": wrong})
     assert reply.is_client_error and "conditions.0.operator" in reply.text
     assert len(reply.text) < 500
+
+
+def test_a_wrong_address_or_method_is_named(client):
+    absent, other = client.post("/chat/completions"), client.get("/v1/ask")
+    assert (absent.status_code, other.status_code, other.headers["allow"]) == (404, 405, "POST")
+    assert "POST /chat/completions" in absent.json()["error"]["message"]
+    assert "GET /v1/ask" in other.json()["error"]["message"]
+
+
+def test_dropped_strips_are_given_only_by_explain(client):
+    found = client.post("/v1/explain", json={"question": ANSWERABLE}).json()
+    assert "strips" not in found["result"]["evidence"][0]
+    assert {strip["kept"] for strip in found["strips"][0]} == {True, False}
+    logged = client.get("/v1/decisions/handbook").json()[0]["detail"]["evidence"]
+    assert logged == found["result"]["evidence"]
+
+
+def test_no_interface_calls_a_knowledge_base_absent_while_its_cluster_is_down(home, scripted):
+    scripted.reply = Reply(status=503)
+    with (
+        serving(Settings(home=home, elasticsearch={"url": scripted.url})) as url,
+        httpx2.Client(base_url=url, timeout=60) as client,
+    ):
+        replies = [
+            client.post("/v1/retrieve", json={"question": ANSWERABLE, "kb": "legal"}),
+            client.post("/retrieval", json={"query": ANSWERABLE, "knowledge_id": "legal"}),
+            client.get("/v1/models/legal"),
+            client.get("/v1/decisions/legal"),
+        ]
+    assert [reply.status_code for reply in replies] == [503] * 4

@@ -40,6 +40,7 @@ async def test_the_retriever_blocking_and_async(place):
     for best, *_ in (retriever.invoke(ANSWERABLE), await retriever.ainvoke(ANSWERABLE)):
         assert "four days" in best.page_content
         assert (best.metadata["source"], best.metadata["kb"]) == ("time-off.md", "handbook")
+        assert "strips" not in best.metadata
     assert retriever.invoke(UNANSWERABLE) == []
 
 
@@ -85,7 +86,10 @@ def test_a_mistaken_argument_is_refused(kind, scripted):
     assert "secret" not in repr(kind(url=scripted.url, api_key="secret"))
 
 
-@pytest.mark.parametrize("reply", [Reply(b"<html>", 502), Reply({"evidence": []}), HANG])
+FULL = Reply({"error": {"code": "overloaded", "message": "try again shortly"}}, 503)
+
+
+@pytest.mark.parametrize("reply", [Reply(b"<html>", 502), Reply({"evidence": []}), FULL, HANG])
 async def test_an_outage_is_not_an_empty_result(scripted, reply):
     scripted.reply = reply
     retriever = CragwayRetriever(url=scripted.url, timeout=0.2)
