@@ -19,8 +19,9 @@ MAX_FILE_BYTES = 200_000_000
 MAX_ID_CHARS = 1000
 MAX_METADATA_CHARS = 100_000_000  # Over all of a document's passages, as each stores a copy.
 # Part of each digest: raise it when reading or cutting changes, and ingest redoes every document.
+# `READINGS` does the same for one format.
 READING = b"1"
-READINGS = dict.fromkeys((".csv", ".tsv", ".xlsx", ".docx", ".html", ".htm"), b"2")  # By format.
+READINGS = dict.fromkeys((".csv", ".tsv", ".xlsx", ".docx", ".html", ".htm", ".pdf"), b"2")
 RECORDS = (".jsonl", ".ndjson")
 # Imported on first use: the PDF and Office libraries would add half a second to every start.
 READERS = {

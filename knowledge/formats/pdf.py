@@ -1,81 +1,124 @@
-"""PDF: lines of text, with headings told by their size."""
+"""PDF: lines of text, with headings told by their size and tables by their columns."""
 
+import json
+import signal
+import subprocess
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from threading import Lock
-
-import pypdfium2
-from pypdfium2 import raw
+from pathlib import Path
+from tempfile import TemporaryFile
+from threading import Semaphore
+from typing import Any
 
 from cragway.config.errors import InvalidInputError
 from cragway.knowledge.documents import HEADING_WIDTH, Block, Content, Heading, Paragraph
+from cragway.knowledge.formats.allowance import Allowance
+from cragway.knowledge.formats.pdf_tables import Cell, Line, rows_under
+from cragway.knowledge.formats.tables import labelled
 from cragway.knowledge.text import width
 
 HEADING_SCALE = 1.12  # 12-point headings over 11-point text are too close to call.
 FULL_LINE = 0.75  # A line that is shorter than this share of the longest ends its paragraph.
 
-_pdfium = Lock()  # PDFium is not thread-safe, even across documents.
+MAX_PAGES = 20_000
+MAX_CHARS = 50_000_000
+MAX_CELLS = 1_500_000  # A line of prose is one. Each takes some 400 bytes.
+MAX_MEMORY = 500_000_000  # Beside twice the file's size.
+SECONDS, SECONDS_PER_MB = 20, 2  # Of processor time.
 
-
-@dataclass(frozen=True)
-class _Line:
-    text: str
-    size: int
-    left: float
-    right: float
+_PROGRAM = Path(__file__).with_name("pdf_lines.py")
+_readers = Semaphore(2)  # Each may take all of its memory.
 
 
 def read_pdf(data: bytes) -> Content:
-    lines: list[_Line] = []
-    scanned = []
-    with _pdfium, closing(pypdfium2.PdfDocument(data)) as pdf:
-        for number, page in enumerate(pdf, 1):
-            found = list(_lines(page.get_textpage()))
-            if not found and any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])):
+    lines: list[Line] = []
+    scanned, characters, count = [], 0, 0
+    with _readers, closing(_pages(data)) as pages:
+        for number, page in enumerate(pages, 1):
+            if page["scanned"]:
                 scanned.append(str(number))
-            lines += found
+            for size, top, parts in page["lines"]:
+                cells = [Cell(_joined(text), *rest) for text, *rest in parts]
+                lines.append(Line(size, top, cells))
+                characters, count = characters + len(lines[-1].text), count + len(cells)
+            if count > MAX_CELLS:
+                raise InvalidInputError(f"over the limit of {MAX_CELLS:,} lines or cells; split it")
+            if characters > MAX_CHARS:
+                raise InvalidInputError(f"over the limit of {MAX_CHARS:,} characters; split it")
     if not lines:
         raise InvalidInputError("no text in it, as in a scanned PDF; run OCR on it first")
     warning = f"pages that are only pictures were not read: {', '.join(scanned)}" if scanned else ""
-    return Content(list(_blocks(lines)), warning=warning)
+    return Content(list(_blocks(lines, Allowance(len(data)))), warning=warning)
 
 
-def _lines(page: pypdfium2.PdfTextPage) -> Iterator[_Line]:
-    offset = 0
-    for line in page.get_text_range().split("\r\n"):
-        if text := line.strip():
-            first = offset + _units(line) - _units(line.lstrip())
-            ends = (first, first + _units(text) - 1)
-            indices = [max(raw.FPDFText_GetCharIndexFromTextIndex(page, end), 0) for end in ends]
-            boxes = [page.get_charbox(index, loose=True) for index in indices]
-            size = round(min(top - bottom for _, bottom, _, top in boxes))
-            # PDFium marks a word that was hyphenated across lines.
-            yield _Line(
-                text.replace("\ufffe", "").replace("\x02", ""), size, boxes[0][0], boxes[1][2]
-            )
-        offset += _units(line) + 2
+def _joined(text: str) -> str:
+    """PDFium marks a word that was hyphenated across lines."""
+    return text.replace("\ufffe", "").replace("\x02", "")
 
 
-def _units(text: str) -> int:
-    return len(text.encode("utf-16-le")) // 2
+def _pages(data: bytes) -> Generator[dict[str, Any], None, None]:
+    memory = MAX_MEMORY + 2 * len(data)
+    seconds = SECONDS + SECONDS_PER_MB * len(data) // 1_000_000
+    # Without -P, the `html.py` beside the program would hide the standard library's.
+    command = [sys.executable, "-P", str(_PROGRAM), str(memory), str(seconds)]
+    with TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        reader = subprocess.Popen(
+            command, stdin=file, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+    with reader:
+        try:
+            for reply in (json.loads(line) for line in reader.stdout or () if line[-1:] == b"\n"):
+                if "error" in reply:
+                    raise ValueError(reply["error"])
+                if "lines" in reply:
+                    yield reply
+                elif reply["pages"] > MAX_PAGES:
+                    raise InvalidInputError(
+                        f"{reply['pages']:,} pages; the limit is {MAX_PAGES:,}, so split it"
+                    )
+            status = reader.wait()
+        finally:
+            reader.kill()
+    if sys.platform == "linux" and status == -signal.SIGXCPU:
+        raise InvalidInputError(
+            f"its pages take over {seconds} s to unpack, the limit for a file of its size; split it"
+        )
+    if status:
+        raise InvalidInputError(
+            f"its pages unpack to over the limit of {memory // 1_000_000:,} MB of memory, or it is "
+            f"damaged (the reader ended with status {status})"
+        )
 
 
-def _blocks(lines: list[_Line]) -> Iterator[Block]:
+def _blocks(lines: list[Line], allowance: Allowance) -> Iterator[Block]:
     amounts: Counter[int] = Counter()
     for line in lines:
         amounts[line.size] += len(line.text)
     body = amounts.most_common(1)[0][0]
     levels = sorted((size for size in amounts if size > body * HEADING_SCALE), reverse=True)
-    longest = max(line.right - line.left for line in lines)
+    longest = max(line.length for line in lines)
+    start = done = 0
+    while start < len(lines):
+        rows, end = rows_under(lines, start)
+        if rows:
+            yield from _prose(lines[done:start], levels, longest)
+            yield from labelled([cell.text for cell in lines[start].cells], rows, allowance)
+            done = end
+        start = end
+    yield from _prose(lines[done:], levels, longest)
+
+
+def _prose(lines: list[Line], levels: list[int], longest: float) -> Iterator[Block]:
     run: list[str] = []
-    for line, following in zip(lines, [*lines[1:], None], strict=True):
+    for line, following in zip(lines, [*lines[1:], None], strict=False):
         run.append(line.text)
-        wraps = line.right - line.left > longest * FULL_LINE or (
-            following and following.text[0].islower()
-        )
-        if wraps and following and abs(following.size - line.size) <= 1:
+        wraps = line.length > longest * FULL_LINE or (following and following.text[:1].islower())
+        slack = 0 if line.size in levels else 1
+        if wraps and following and abs(following.size - line.size) <= slack:
             continue
         text, run = "\n".join(run), []
         if line.size in levels and width(text) <= HEADING_WIDTH:

@@ -37,21 +37,21 @@ async def test_a_question_is_answered_from_the_cluster_as_from_the_embedded_stor
 
 
 async def test_replicas_learn_of_knowledge_bases_without_asking_on_each_request(
-    replica, proxy, tmp_path, monkeypatch
+    node, proxy, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(catalogue, "POLL_SECONDS", 3600)
-    assert await replica.names() == []
-    async with Replica(replica.home, **proxy.settings) as command:
+    assert await node.names() == []
+    async with Replica(node.home, **proxy.settings) as command:
         await command.put("a", "One.")
     proxy.requests.clear()
-    assert await replica.names() == ["kb"]
-    await replica.open()
+    assert await node.names() == ["kb"]
+    await node.open()
     assert proxy.requests == []
 
     monkeypatch.setattr(catalogue, "POLL_SECONDS", 0.05)
     async with Replica(tmp_path / "two", **proxy.settings) as other:
         assert await other.texts() == ["One."]
-        await replica.stores.delete("kb", replica.snapshot())
+        await node.stores.delete("kb", node.snapshot())
 
         async def gone():
             return await other.names() == []
@@ -61,31 +61,31 @@ async def test_replicas_learn_of_knowledge_bases_without_asking_on_each_request(
 
 async def test_bindings_come_and_go_live_and_never_fall_back(proxy, tmp_path):
     connections = {"eu": proxy.settings["elasticsearch"]}
-    async with Replica(tmp_path / "one", connections=connections) as replica:
-        folder = replica.home / "policies" / "stores"
-        await replica.put("a", "Embedded.")
-        await replica.put("a", "Other.", kb="other")
+    async with Replica(tmp_path / "one", connections=connections) as node:
+        folder = node.home / "policies" / "stores"
+        await node.put("a", "Embedded.")
+        await node.put("a", "Other.", kb="other")
         write(folder, {"kb.yaml": "connection: eu"})
         with pytest.raises(ConfigurationError, match="`cragway ingest kb PATH` creates it"):
-            await replica.texts()
-        await replica.put("a", "Bound.")
-        assert await replica.texts() == ["Bound."]
+            await node.texts()
+        await node.put("a", "Bound.")
+        assert await node.texts() == ["Bound."]
         for broken in ("connection: us", "conection: eu", "[", "", "{connection: eu, index: x}"):
             write(folder, {"kb.yaml": broken})
-            assert await replica.names() == ["kb", "other"]
-            for attempt in (replica.texts(), replica.put("b", "Lost.")):
+            assert await node.names() == ["kb", "other"]
+            for attempt in (node.texts(), node.put("b", "Lost.")):
                 with pytest.raises(ConfigurationError, match="invalid binding stores/kb"):
                     await attempt
-            assert await replica.texts(kb="other") == ["Other."]
-        await replica.stores.delete("kb", replica.snapshot())
-        assert (await replica.texts(), records(proxy)) == (["Embedded."], 2)
+            assert await node.texts(kb="other") == ["Other."]
+        await node.stores.delete("kb", node.snapshot())
+        assert (await node.texts(), records(proxy)) == (["Embedded."], 2)
 
         with pytest.raises(InvalidInputError, match="already a knowledge base"):
-            await replica.stores.bind("kb", replica.snapshot(), Binding(connection="eu"))
-        await replica.stores.bind("new", replica.snapshot(), Binding(connection="eu"))
-        await replica.put("a", "New.", kb="new")
-        await replica.stores.delete("new", replica.snapshot())
-        assert await replica.names() == ["kb", "other"]
+            await node.stores.bind("kb", node.snapshot(), Binding(connection="eu"))
+        await node.stores.bind("new", node.snapshot(), Binding(connection="eu"))
+        await node.put("a", "New.", kb="new")
+        await node.stores.delete("new", node.snapshot())
+        assert await node.names() == ["kb", "other"]
         assert proxy.upstream.get("/cragway-kb-new").status_code == 404
 
 
@@ -97,11 +97,11 @@ async def test_a_folder_gateway_ignores_clusters_and_bindings(scripted, tmp_path
         assert (await gateway.knowledge_bases(), scripted.requests) == ([], [])
 
 
-async def test_an_index_of_someone_elses_is_never_written(replica, proxy):
+async def test_an_index_of_someone_elses_is_never_written(node, proxy):
     proxy.upstream.put("/cragway-kb-kb").raise_for_status()
-    assert await replica.names() == []
+    assert await node.names() == []
     with pytest.raises(ConfigurationError, match="not made by Cragway"):
-        await replica.put("a", "One.")
+        await node.put("a", "One.")
 
 
 def test_names_that_differ_only_in_case_get_their_own_legal_indexes():

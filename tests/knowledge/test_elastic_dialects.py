@@ -38,9 +38,9 @@ async def test_a_server_that_will_not_do_is_named_with_the_cause(
 ):
     scripted.reply = reply
     connection = {"url": scripted.url, "timeout": 0.1 if reply is HANG else 60}
-    async with Replica(tmp_path, elasticsearch=connection) as replica:
+    async with Replica(tmp_path, elasticsearch=connection) as node:
         with pytest.raises(error, match=message):
-            await replica.names()
+            await node.names()
 
 
 @pytest.mark.parametrize(
@@ -69,11 +69,9 @@ async def test_tls_credentials_and_a_path_prefix(request, tmp_path, pose, creden
         async with Replica(tmp_path, elasticsearch=connection) as wary:
             with pytest.raises(OutageError, match="CERTIFICATE_VERIFY_FAILED"):
                 await wary.names()
-        async with Replica(
-            tmp_path, elasticsearch=connection | {"ca_certs": certificate}
-        ) as replica:
-            await replica.put("a", "One.")
-            assert await replica.texts() == ["One."]
+        async with Replica(tmp_path, elasticsearch=connection | {"ca_certs": certificate}) as node:
+            await node.put("a", "One.")
+            assert await node.texts() == ["One."]
     assert {sent.headers["authorization"] for sent in proxy.requests} == {header}
     assert all(path.startswith("/search") for path in paths)
     assert proxy.requests[-1].headers["user-agent"].startswith(f"{pose or 'opensearch'}-py")
@@ -89,7 +87,7 @@ def strict(schema):
 
 
 @pytest.mark.parametrize("proxy", ["elasticsearch"], indirect=True)
-async def test_bodies_for_elasticsearch_meet_its_specification(replica, proxy):
+async def test_bodies_for_elasticsearch_meet_its_specification(node, proxy):
     path = os.environ.get("ELASTICSEARCH_OPENAPI") or pytest.skip("ELASTICSEARCH_OPENAPI is unset")
     spec = strict(json.loads(await asyncio.to_thread(Path(path).read_bytes)))
 
@@ -100,11 +98,11 @@ async def test_bodies_for_elasticsearch_meet_its_specification(replica, proxy):
 
     searches = validator(spec["components"]["requestBodies"]["search"])
     creations = validator(spec["paths"]["/{index}"]["put"]["requestBody"])
-    await replica.put("a", "One.", year=2024, effective="2024-01-01")
+    await node.put("a", "One.", year=2024, effective="2024-01-01")
     conditions = [{"key": "year", "operator": o, "value": 2024} for o in ("is", "contains", ">=")]
-    await replica.search("one", name="a", where={"conditions": conditions}, without=["b"])
-    await (await replica.open()).editions()
-    await replica.summary()
+    await node.search("one", name="a", where={"conditions": conditions}, without=["b"])
+    await (await node.open()).editions()
+    await node.summary()
 
     [creation] = [sent.json for sent in proxy.requests if sent.headers["x-method"] == "PUT"]
     creations.validate(creation)

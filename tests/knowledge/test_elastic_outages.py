@@ -46,8 +46,8 @@ async def test_an_outage_touches_only_its_own_and_ends_without_a_restart(
 
 
 @EITHER_CLIENT
-async def test_an_incomplete_reply_is_an_outage(replica, proxy):
-    await replica.put("a", "One.")
+async def test_an_incomplete_reply_is_an_outage(node, proxy):
+    await node.put("a", "One.")
     rejected = {
         "error": {"type": "rejected_execution_exception", "reason": "SECRET"},
         "status": 429,
@@ -70,17 +70,17 @@ async def test_an_incomplete_reply_is_an_outage(replica, proxy):
 
         proxy.meddle = meddle
         with pytest.raises(OutageError) as raised:
-            await replica.search("one")
+            await node.search("one")
         assert "SECRET" not in str(raised.value)
 
 
-async def test_a_closed_or_vanished_index_is_an_error(replica, proxy, monkeypatch):
+async def test_a_closed_or_vanished_index_is_an_error(node, proxy, monkeypatch):
     monkeypatch.setattr(catalogue, "POLL_SECONDS", 3600)
-    await replica.put("a", "One.")
-    await replica.search("one")
+    await node.put("a", "One.")
+    await node.search("one")
     proxy.upstream.post("/cragway-kb-kb/_close").raise_for_status()
     with pytest.raises(OutageError, match="index_closed_exception"):
-        await replica.search("one")
+        await node.search("one")
     proxy.upstream.delete("/cragway-kb-kb").raise_for_status()
     with pytest.raises(ConfigurationError, match="has no index cragway-kb-kb"):
-        await replica.search("one")
+        await node.search("one")

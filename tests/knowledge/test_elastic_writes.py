@@ -16,9 +16,9 @@ from cragway.knowledge import cluster, elastic_shelf
 from cragway.knowledge.elastic import head_of
 
 
-async def test_a_refused_item_leaves_its_document_as_it_was(replica, proxy, tmp_path):
+async def test_a_refused_item_leaves_its_document_as_it_was(node, proxy, tmp_path):
     docs = write(tmp_path / "docs", {"a.md": "Old a.", "b.md": "Old b."})
-    await replica.ingest(docs)
+    await node.ingest(docs)
     write(docs, {"a.md": "# One\n\nFine.\n\n# Two\n\nPoison.", "b.md": "New b."})
 
     def meddle(request):
@@ -30,13 +30,13 @@ async def test_a_refused_item_leaves_its_document_as_it_was(replica, proxy, tmp_
             request.body = "".join(json.dumps(line) + "\n" for line in sent).encode()
 
     proxy.meddle = meddle
-    report = await replica.ingest(docs)
+    report = await node.ingest(docs)
     assert report.failed == {docs / "a.md": "the store refused 'a.md': mapper_parsing_exception"}
-    assert (report.updated, await replica.texts(), records(proxy)) == (1, ["New b.", "Old a."], 4)
+    assert (report.updated, await node.texts(), records(proxy)) == (1, ["New b.", "Old a."], 4)
 
 
 async def test_a_full_queue_is_waited_for_and_large_lists_are_paged(
-    replica, proxy, tmp_path, monkeypatch
+    node, proxy, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(cluster, "BULK_PAUSES", (0,))
     monkeypatch.setattr(cluster, "BULK_BYTES", 3000)
@@ -51,42 +51,40 @@ async def test_a_full_queue_is_waited_for_and_large_lists_are_paged(
 
     proxy.meddle = meddle
     docs = write(tmp_path / "docs", {f"{n}.md": f"Text {n}." for n in range(5)})
-    assert (await replica.ingest(docs)).added == 5
-    assert (await replica.ingest(docs)).unchanged == 5
-    assert len(await replica.texts()) == 5
+    assert (await node.ingest(docs)).added == 5
+    assert (await node.ingest(docs)).unchanged == 5
+    assert len(await node.texts()) == 5
 
 
-async def test_a_write_that_dies_halfway_shows_nothing_and_is_cleared_up(replica, proxy):
-    await replica.put("a", "Old.")
+async def test_a_write_that_dies_halfway_shows_nothing_and_is_cleared_up(node, proxy):
+    await node.put("a", "Old.")
     proxy.meddle = lambda request: DOWN if b'"kind":"head"' in request.body else None
     with pytest.raises(OutageError):
-        await replica.put("a", "# One\n\nNew.\n\n# Two\n\nNewer.")
+        await node.put("a", "# One\n\nNew.\n\n# Two\n\nNewer.")
     assert records(proxy) == 4
-    assert [passage.text for passage in await replica.search("new", limit=1)] == ["Old."]
+    assert [passage.text for passage in await node.search("new", limit=1)] == ["Old."]
     proxy.meddle = lambda request: None
-    await replica.put("a", "Newest.")
-    assert (await replica.texts(), records(proxy)) == (["Newest."], 2)
+    await node.put("a", "Newest.")
+    assert (await node.texts(), records(proxy)) == (["Newest."], 2)
 
 
-async def test_passages_that_outlive_their_document_are_hidden_then_swept(
-    replica, proxy, monkeypatch
-):
-    await replica.put("a", "Deleted.")
-    await replica.put("b", "Kept.")
+async def test_passages_that_outlive_their_document_are_hidden_then_swept(node, proxy, monkeypatch):
+    await node.put("a", "Deleted.")
+    await node.put("b", "Kept.")
     passage = f'{{"delete":{{"_id":"{head_of("a")}:'.encode()
     proxy.meddle = lambda request: DOWN if passage in request.body else None
     with pytest.raises(OutageError):
-        await replica.stores.drop("kb", replica.snapshot(), "a")
+        await node.stores.drop("kb", node.snapshot(), "a")
     proxy.meddle = lambda request: None
-    await replica.put("c", "Too soon to sweep.")
-    assert (sorted(await replica.found()), records(proxy)) == (["b", "c"], 5)
+    await node.put("c", "Too soon to sweep.")
+    assert (sorted(await node.found()), records(proxy)) == (["b", "c"], 5)
     monkeypatch.setattr(elastic_shelf, "ABANDONED_SECONDS", -60)
-    await replica.stores.drop("kb", replica.snapshot(), "c")
-    assert (await replica.texts(), records(proxy)) == (["Kept."], 2)
+    await node.stores.drop("kb", node.snapshot(), "c")
+    assert (await node.texts(), records(proxy)) == (["Kept."], 2)
 
 
-async def test_of_two_writers_on_different_machines_one_wins_wholly(replica, proxy, tmp_path):
-    await replica.put("a", "Old.")
+async def test_of_two_writers_on_different_machines_one_wins_wholly(node, proxy, tmp_path):
+    await node.put("a", "Old.")
     loop = asyncio.get_running_loop()
     async with Replica(tmp_path / "two", **proxy.settings) as other:
 
@@ -97,16 +95,16 @@ async def test_of_two_writers_on_different_machines_one_wins_wholly(replica, pro
 
         proxy.meddle = overtake
         with pytest.raises(OutageError, match="another writer"):
-            await replica.put("a", "Slow.")
-    assert (await replica.texts(), records(proxy)) == (["Quick."], 2)
+            await node.put("a", "Slow.")
+    assert (await node.texts(), records(proxy)) == (["Quick."], 2)
 
 
-async def test_a_commit_that_is_sent_twice_still_counts(replica, proxy):
+async def test_a_commit_that_is_sent_twice_still_counts(node, proxy):
     proxy.meddle = lambda r: DOWN if b'"kind":"head"' in r.body and once(r) else None
 
     def once(request):
         proxy.meddle = lambda request: None
         return proxy.forward(request)
 
-    assert await replica.put("a", "One.") == {"a": "added"}
-    assert await replica.texts() == ["One."]
+    assert await node.put("a", "One.") == {"a": "added"}
+    assert await node.texts() == ["One."]

@@ -22,18 +22,6 @@ from cragway.knowledge.sources import survey
 ROWS = "Site: Leeds; Cap: 1,200\nSite: York; Cap: 90"
 
 
-@pytest.fixture
-def read(tmp_path):
-    def passages(name, data):
-        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        found = survey([tmp_path / name])
-        for cause in found.failed.values():
-            raise InvalidInputError(cause)
-        return [p for source in found.sources for p in source.passages(source.content())]
-
-    return passages
-
-
 def shown(passages):
     return [(passage.title, passage.text) for passage in passages]
 
