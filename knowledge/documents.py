@@ -10,6 +10,7 @@ from cragway.knowledge.text import sentences, shorten, unwrap, width
 
 # About 230 tokens: most sections fit whole, and eight passages are graded in about 100 ms.
 PASSAGE_WIDTH = 1000
+WIDEST_PASSAGE = 1200
 SENTENCE_WIDTH = 500
 HEADING_WIDTH = 200
 SHORTEST_NAME = 5
@@ -134,7 +135,7 @@ def _even_parts(strips: list[str]) -> Iterator[tuple[str, ...]]:
     target = sum(widths) / math.ceil(sum(widths) / PASSAGE_WIDTH)
     start = filled = 0
     for index, size in enumerate(widths):
-        if filled and (filled + size / 2 > target or filled + size > PASSAGE_WIDTH * 1.2):
+        if filled and (filled + size / 2 > target or filled + size > WIDEST_PASSAGE):
             yield tuple(strips[start:index])
             start, filled = index, 0
         filled += size

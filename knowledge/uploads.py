@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import re
+import string
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -10,13 +12,18 @@ from typing import Any, Literal
 
 from cragway.config.errors import InvalidInputError, OutageError
 from cragway.config.files import naming
-from cragway.knowledge.documents import Content, cut, title_of
+from cragway.knowledge.documents import WIDEST_PASSAGE, Content, cut, title_of
 from cragway.knowledge.editions import edition_of
 from cragway.knowledge.shelf import Entry, Origin, Shelf, whole
 from cragway.knowledge.sources import MAX_ID_CHARS, READERS, READING, survey
+from cragway.knowledge.text import width
 from cragway.models.embedder import Embedder
 
 MAX_PASSAGES = 5000  # In one request, which waits while they are embedded.
+
+_TEXTS = (".md", ".markdown", ".txt", ".csv", ".tsv")
+_MARKUP = re.compile(rb"data:[^\s)]+|</?[A-Za-z][^<>]*>")  # Exports hold pictures as data: links.
+_MARKS = (string.whitespace + string.punctuation).encode()
 
 Change = Literal["added", "updated", "unchanged"]
 
@@ -49,6 +56,8 @@ def from_file(id_: str, data: bytes) -> tuple[Entry, str]:
     with naming(id_), TemporaryDirectory() as folder:
         if name.suffix.lower() not in READERS:
             raise InvalidInputError(f"a file's name must end in one of {' '.join(READERS)}")
+        if name.suffix.lower() in _TEXTS:
+            _check_length(data)
         file = Path(folder, f"upload{name.suffix}")  # The caller's text never becomes a path.
         file.write_bytes(data)
         [source] = survey([file]).sources
@@ -57,6 +66,30 @@ def from_file(id_: str, data: bytes) -> tuple[Entry, str]:
             raise InvalidInputError("there is no text in it")
     edition = edition_of(passages, named_by_path=True)
     return Entry(Origin("", source.digest), edition, passages), content.warning
+
+
+def within_limit(entries: Iterable[Entry]) -> list[Entry]:
+    """Takes no more of them once they are too many for one request."""
+    taken, count = [], 0
+    for entry in entries:
+        taken.append(entry)
+        if (count := count + len(entry.passages)) > MAX_PASSAGES:
+            raise _too_many(count)
+    return taken
+
+
+def _check_length(data: bytes) -> None:
+    """Parsing is slow, and the letters alone may be more than the passages could hold."""
+    if len(data) > MAX_PASSAGES * WIDEST_PASSAGE:
+        letters = _MARKUP.sub(b"", data).translate(None, _MARKS).decode(errors="ignore")
+        if (count := width(letters) // WIDEST_PASSAGE) > MAX_PASSAGES:
+            raise _too_many(count)
+
+
+def _too_many(count: int) -> InvalidInputError:
+    return InvalidInputError(
+        f"at least {count:,} passages; one request may hold {MAX_PASSAGES:,}, so split it"
+    )
 
 
 def _check_id(id_: str) -> None:
@@ -70,11 +103,7 @@ async def put(
     shelf: Shelf, entries: Sequence[Entry], embedder: Callable[[], Awaitable[Embedder]]
 ) -> dict[str, Change]:
     """Add or replace. Every check comes before the first write. The caller holds the lock."""
-    if (count := sum(len(entry.passages) for entry in entries)) > MAX_PASSAGES:
-        raise InvalidInputError(
-            f"{count:,} passages; one request may hold {MAX_PASSAGES:,}, so split it"
-        )
-    stored = await _uploaded(shelf, [entry.id for entry in entries])
+    stored = await _uploaded(shelf, [entry.id for entry in within_limit(entries)])
     changes: dict[str, Change] = {}
     for entry in entries:
         if entry.id in changes:

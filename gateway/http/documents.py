@@ -90,8 +90,8 @@ async def _put(
 @router.post("/{kb}/documents")
 async def put_documents(name: Writable, batch: Batch, gateway: Gateway) -> Stored:
     """Add or replace several documents. If one is invalid, none is stored."""
-    entries = await asyncio.to_thread(lambda: [each.entry(each.id) for each in batch.documents])
-    return await _put(gateway, name, entries)
+    entries = (each.entry(each.id) for each in batch.documents)
+    return await _put(gateway, name, await asyncio.to_thread(uploads.within_limit, entries))
 
 
 @router.put("/{kb}/documents/{id:path}")

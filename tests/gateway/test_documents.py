@@ -83,6 +83,17 @@ def test_bad_input_is_named_and_stores_nothing(client, monkeypatch):
     assert client.delete(one).json()["error"]["code"] == "unknown_knowledge_base"
 
 
+def test_too_much_text_is_refused_before_the_rest_is_read(client, monkeypatch):
+    monkeypatch.setattr(uploads, "MAX_PASSAGES", 2)
+    # Reading either to its end would find another fault.
+    file = client.put("/kb/notes/files/a.md", content=b"Some words. " * 1000 + b"\xff")
+    documents = [LEAVE | {"id": id_} for id_ in "abc"] + [{"id": "d", "text": " "}]
+    for reply in (file, client.post("/kb/notes/documents", json={"documents": documents})):
+        assert (reply.status_code, "passages; one request" in reply.text) == (422, True)
+    picture = f"A plan. ![](data:image/png;base64,{'A' * 10_000})"
+    assert client.put("/kb/notes/files/a.md", content=picture).status_code == 200
+
+
 def test_a_key_needs_the_right_and_the_reach(client, home):
     def key(rights):
         token = asyncio.run(create_key(FileSource(home / "policies"), "k", ["notes"], rights, 100))
