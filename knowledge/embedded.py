@@ -6,32 +6,24 @@ committed passage uses, so Tantivy's commit alone decides what exists, even afte
 
 import asyncio
 import json
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import cached_property
-from itertools import chain, count
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tantivy import DocAddress, Document, Index, Occur, Query, Schema, SchemaBuilder
+from tantivy import DocAddress, Index, Occur, Query, Schema, SchemaBuilder
 
 from cragway.config.errors import OutageError
-from cragway.config.files import write_atomically
 from cragway.knowledge.documents import Passage
 from cragway.knowledge.editions import Edition, Editions
-from cragway.knowledge.filters import Condition, Filter, tag, tags
+from cragway.knowledge.filters import Condition, Filter, tag
 from cragway.knowledge.shelf import (
-    Entry,
     Origin,
     check_embedder,
     check_format,
-    new_manifest,
-    searchable,
 )
 from cragway.knowledge.store import VECTOR_WEIGHT, Search, Wording, fuse
 from cragway.models.embedder import Embedder
@@ -39,7 +31,6 @@ from cragway.models.tensors import Floats
 
 FORMAT = 1
 MANIFEST = "index.json"
-WRITER_BYTES = 50_000_000
 SCANS = 5  # So that a stream of commits cannot hold a search up for ever.
 
 
@@ -63,7 +54,7 @@ def _term(field: str, value: object) -> Query:
 
 
 @contextmanager
-def _storage(folder: Path) -> Iterator[None]:
+def storage(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:  # Tantivy reports every failure as a ValueError.
@@ -71,7 +62,7 @@ def _storage(folder: Path) -> Iterator[None]:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    with _storage(folder):
+    with storage(folder):
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
     check_format(folder.name, manifest, FORMAT)
     return manifest
@@ -84,7 +75,7 @@ class Snapshot:
         self.manifest = read_manifest(folder)
         self._folder = folder
         self._filters: dict[str, Query] = {}
-        with _storage(folder):
+        with storage(folder):
             index = Index.open(str(folder / "text"))
             index.config_reader("manual")
             self._searcher = index.searcher()
@@ -211,7 +202,7 @@ class Snapshot:
 
     def _all(self, field: str, *among: Query) -> list[dict[str, Any]]:
         query = Query.boolean_query([(Occur.Must, q) for q in (_term("has", field), *among)])
-        with _storage(self._folder):
+        with storage(self._folder):
             return [self._stored(address, field) for address in self._matches(query)]
 
     def _passage(self, row: int) -> Passage:
@@ -227,11 +218,11 @@ class EmbeddedStore:
         self._latest: tuple[bytes, Snapshot] | None = None
 
     async def search(self, search: Search) -> list[Passage]:
-        with _storage(self._folder):
+        with storage(self._folder):
             return await asyncio.to_thread(self._search, search)
 
     async def editions(self) -> Editions:
-        with _storage(self._folder):
+        with storage(self._folder):
             return await asyncio.to_thread(lambda: self._current()[1].editions)
 
     def _search(self, search: Search) -> list[Passage]:
@@ -253,69 +244,3 @@ class EmbeddedStore:
             snapshot.check(self._embedder)
             self._latest = latest = commit, snapshot
         return latest
-
-
-class Writer:
-    """Adds and drops whole documents. The caller holds the knowledge base's lock."""
-
-    def __init__(self, folder: Path, embedder: Embedder) -> None:
-        self._folder = folder
-        self._busy = Lock()  # A cancelled caller closes while its commit's thread runs on.
-        with _storage(folder):
-            if not (folder / MANIFEST).exists():
-                _create(folder, embedder)
-            before = Snapshot(folder)
-            before.check(embedder)
-            end = int(before.rows.max(initial=-1)) + 1
-            gaps = np.setdiff1d(np.arange(end), before.rows, assume_unique=True).tolist()
-            self._free_rows: Iterator[int] = chain(gaps, count(end))
-            self._writer = Index.open(str(folder / "text")).writer(WRITER_BYTES, 1)
-            # A commit that died leaves files whose names the same commit would need again.
-            self._writer.garbage_collect_files()
-
-    def commit(self, drop: Sequence[str], entries: Sequence[Entry], vectors: Floats) -> None:
-        """Apply all of the changes or none. `vectors` has a row for each passage, in order."""
-        with self._busy, _storage(self._folder):
-            rows = [next(self._free_rows) for _ in vectors]
-            with (self._folder / "vectors.f32").open("r+b") as file:
-                for row, vector in zip(rows, vectors.astype("<f4"), strict=True):
-                    file.seek(row * vector.nbytes)
-                    file.write(vector.tobytes())
-                file.flush()
-                os.fsync(file.fileno())
-            for document in [*drop, *(entry.id for entry in entries)]:
-                self._writer.delete_documents_by_term("document", document)
-            placed = ((entry, passage) for entry in entries for passage in entry.passages)
-            for row, (entry, passage) in zip(rows, placed, strict=True):
-                self._writer.add_document(_indexed(row, entry, passage))
-            self._writer.commit()
-
-    def close(self) -> None:
-        with self._busy, _storage(self._folder):
-            self._writer.wait_merging_threads()
-
-
-def _create(folder: Path, embedder: Embedder) -> None:
-    (folder / "text").mkdir(parents=True, exist_ok=True)
-    (folder / "vectors.f32").touch()
-    Index(SCHEMA, str(folder / "text"))
-    write_atomically(folder / MANIFEST, json.dumps(new_manifest(FORMAT, embedder)).encode())
-
-
-def _indexed(row: int, entry: Entry, passage: Passage) -> Document:
-    stored: dict[str, dict[str, Any]] = {"passage": passage.stored()}
-    if passage.position == 0:  # The first passage carries what is known of the whole document.
-        stored["origin"] = asdict(entry.origin) | {"id": passage.document}
-        if entry.edition:
-            stored["edition"] = asdict(entry.edition)
-    document = Document()
-    document.add_unsigned("row", row)
-    document.add_text("document", passage.document)
-    for field, words in searchable(passage).items():
-        document.add_text(field, words)
-    for text in tags(passage.metadata):
-        document.add_text("tag", text)
-    for field, value in stored.items():
-        document.add_text("has", field)
-        document.add_bytes(field, json.dumps(value, ensure_ascii=False, default=str).encode())
-    return document

@@ -38,10 +38,12 @@ async def ingest(
     prune: bool = False,
     progress: Progress = lambda done, total: None,
     shelf: Shelf | None = None,
+    embedder_name: str | None = None,
 ) -> IngestReport:
     """Every check comes before the first write. With nothing to write, no model is loaded.
 
     The documents go into the library, unless there is a `shelf`. The lock is the library's always.
+    An index that names another embedder than `embedder_name` is checked even with nothing to write.
     """
     shelf, roots = shelf or EmbeddedShelf(library, name), [_absolute(path) for path in paths]
     async with library.lock(name):
@@ -59,6 +61,9 @@ async def ingest(
         if not (gone or (batch and (batch.entries or batch.emptied))):
             if not (stored or report.failed):
                 raise _nothing_in(roots)
+            if stored and embedder_name not in (None, (await shelf.summary()).embedder):
+                async with shelf.writer(await embedder()):
+                    pass  # It refuses other weights, but not the same ones under a new name.
             return report
         model = await embedder()
         async with shelf.writer(model) as writer:

@@ -11,7 +11,8 @@ from filelock import AsyncFileLock, FileLock, Timeout
 
 from cragway.config.errors import OutageError, UnknownKnowledgeBaseError
 from cragway.config.names import check_name
-from cragway.knowledge.embedded import MANIFEST, EmbeddedStore, Snapshot, Writer
+from cragway.knowledge.embedded import MANIFEST, EmbeddedStore, Snapshot
+from cragway.knowledge.embedded_writer import Writer
 from cragway.knowledge.shelf import Entry, Origin, Summary
 from cragway.models.embedder import Embedder
 from cragway.models.tensors import Floats

@@ -122,11 +122,18 @@ class Stores:
         *,
         prune: bool,
         progress: Progress,
+        embedder_name: str | None = None,
     ) -> IngestReport:
         async with self._changing(name, snapshot) as shelf:
-            library, embedder = self._library, self._embedder
             return await ingest(
-                library, name, paths, embedder, prune=prune, progress=progress, shelf=shelf
+                self._library,
+                name,
+                paths,
+                self._embedder,
+                prune=prune,
+                progress=progress,
+                shelf=shelf,
+                embedder_name=embedder_name,
             )
 
     async def put(

@@ -88,7 +88,11 @@ class AsyncCragway:
     ) -> IngestReport:
         await self.parts.start()
         snapshot, roots = self.parts.centre.snapshot(), [Path(path) for path in paths]
-        return await self.parts.stores.ingest(kb, snapshot, roots, prune=prune, progress=progress)
+        # A server's model is always checked: that loads nothing, and it may have a local's name.
+        name = "" if self.parts.settings.remote_embedder else self.parts.settings.embedder
+        return await self.parts.stores.ingest(
+            kb, snapshot, roots, prune=prune, progress=progress, embedder_name=name
+        )
 
     async def knowledge_bases(self, allowed: Allowed = None) -> Sequence[str]:
         await self.parts.start()

@@ -6,6 +6,7 @@ from hypothesis import settings as hypothesis_settings
 from support import EXAMPLES
 from support.processes import Cli, serving
 from support.scripted import ScriptedLlm, ScriptedServer
+from support.shelves import Replica
 
 from cragway.router import AsyncCragway, Cragway, Settings
 
@@ -69,6 +70,13 @@ async def open_gateway(home):
 @pytest.fixture
 def gateway(open_gateway):
     return open_gateway()
+
+
+@pytest.fixture
+async def replica(tmp_path):
+    """An empty embedded store, with no real model."""
+    async with Replica(tmp_path / "home") as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from itertools import groupby
 
 import pytest
 from support import ROOT
-from support.shelves import Replica, write
+from support.shelves import write
 
 from cragway.knowledge import embedded
 from cragway.knowledge.store import Search
@@ -41,12 +41,6 @@ try:
 except CragwayError as error:
     sys.exit(f"{type(error).__name__}: {error}")
 """
-
-
-@pytest.fixture
-async def replica(tmp_path):
-    async with Replica(tmp_path / "home") as opened:
-        yield opened
 
 
 @pytest.fixture

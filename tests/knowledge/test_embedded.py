@@ -5,7 +5,8 @@ import pytest
 from support.shelves import LetterEmbedder
 
 from cragway.knowledge.documents import Passage
-from cragway.knowledge.embedded import EmbeddedStore, Writer
+from cragway.knowledge.embedded import EmbeddedStore
+from cragway.knowledge.embedded_writer import Writer
 from cragway.knowledge.filters import Filter
 from cragway.knowledge.shelf import Entry, Origin
 from cragway.knowledge.store import Search

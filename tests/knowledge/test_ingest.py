@@ -3,19 +3,23 @@
 import asyncio
 import json
 import shutil
+from unittest.mock import AsyncMock
 
 import pytest
-from support.shelves import Replica, write
+from support import EXAMPLES
+from support.scripted import Reply
+from support.shelves import LetterEmbedder, write
 
-from cragway.config.errors import ConfigurationError, InvalidInputError, OutageError
-from cragway.knowledge import embedded, ingest, stores
+from cragway.config.errors import (
+    ConfigurationError,
+    InvalidInputError,
+    OtherEmbedderError,
+    OutageError,
+)
+from cragway.config.settings import EMBEDDER
+from cragway.knowledge import embedded, embedded_writer, ingest, stores
 from cragway.knowledge.library import Library
-
-
-@pytest.fixture
-async def replica(tmp_path):
-    async with Replica(tmp_path / "home") as opened:
-        yield opened
+from cragway.router.parts import Parts
 
 
 @pytest.fixture
@@ -103,7 +107,7 @@ async def test_a_crash_leaves_the_old_version_and_the_next_ingest_finishes(
     await replica.ingest(docs)
     before = await replica.search("xabout")
     write(docs, {"a.md": "# One\n\nFirst.\n\n# Two\n\nSecond."})
-    indexed = embedded._indexed
+    indexed = embedded_writer._indexed
 
     def failing(row, entry, passage):
         if passage.position:
@@ -111,7 +115,7 @@ async def test_a_crash_leaves_the_old_version_and_the_next_ingest_finishes(
         return indexed(row, entry, passage)
 
     with monkeypatch.context() as patch:
-        patch.setattr(embedded, "_indexed", failing)
+        patch.setattr(embedded_writer, "_indexed", failing)
         with pytest.raises(OutageError, match="No space left"):
             await replica.ingest(docs)
     assert await replica.search("xabout") == before
@@ -156,3 +160,15 @@ def test_kb_list_reports_a_broken_one_beside_the_rest_and_delete_removes(cli, ho
     ]
     assert listed.returncode == 1
     assert "CRAGWAY_CONNECTIONS__NOWHERE__URL" in listed.stderr
+
+
+async def test_an_unchanged_folder_tells_of_another_embedder(open_gateway, scripted, monkeypatch):
+    scripted.reply = Reply({"data": [{"index": 0, "embedding": [1, 2]}]})
+    other = open_gateway(remote_embedder={"url": scripted.url, "model": EMBEDDER})
+    with pytest.raises(OtherEmbedderError, match="kb delete handbook"):
+        await other.ingest("handbook", EXAMPLES / "handbook")
+    monkeypatch.setattr(Parts, "local_embedder", AsyncMock(return_value=LetterEmbedder("other")))
+    with pytest.raises(OtherEmbedderError, match="kb delete handbook"):
+        await open_gateway(embedder="other").ingest("handbook", EXAMPLES / "handbook")
+    assert (await open_gateway().ingest("handbook", EXAMPLES / "handbook")).unchanged
+    Parts.local_embedder.assert_awaited_once()
