@@ -57,6 +57,11 @@ def unwrap(text: str) -> str:
     return " ".join(_WRAPPED.sub("", text).split())
 
 
+def is_power(raised: str) -> bool:
+    """Whether a superscript needs a ^ before it, so that a million does not read as 106."""
+    return raised.lstrip("-−+").isdecimal()
+
+
 def sentences(text: str) -> list[str]:
     """Split one paragraph. The pieces keep their trailing space, so they join to the original."""
     pieces, start = [], 0

@@ -10,11 +10,14 @@ from cragway.config.files import decode
 from cragway.knowledge.documents import Block, Content, Heading, Paragraph, Row, title_of
 from cragway.knowledge.formats.allowance import CELL_CHARS, Allowance
 from cragway.knowledge.formats.tables import grid_blocks
+from cragway.knowledge.text import is_power, unwrap
 
 _UNSEEN_TAGS = ("script", "style", "template", "noscript", "nav", "svg")
 _HIDDEN = "//body/descendant::*[@hidden or contains(translate(@style, ' ', ''), 'display:none')]"
+# Each row is a heading cell and its value, or one cell, as in a box of facts.
+_NAMES_AND_VALUES = ".//tr[th and td] and not(.//tr[*[2]][*[3] or not(th/following-sibling::td)])"
 _INLINE_TAGS = """a abbr b bdi big br cite code del em font i img ins kbd label mark q s samp small
-span strong sub sup time tt u var wbr"""
+span strike strong sub sup time tt u var wbr"""
 _INLINE = frozenset(_INLINE_TAGS.split())
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 MAX_SPAN = 100
@@ -47,9 +50,21 @@ def _parse(text: str) -> HtmlElement:
         # Emptied, not dropped: joining the text around each would take quadratic time.
         element.clear(keep_tail=True)
         element.tag = "span"
-    for element in page.iter("br", "p", "li", "div"):
+    for element in page.iter("br"):
         element.tail = "\n" + (element.tail or "")
+    for element in page.iter("p", "li", "div", "dt", "dd", "h4", "h5", "h6"):
+        _surround(element, "\n", "\n")
+    for element in page.iter("del", "s", "strike"):  # As in Markdown, lest it read as still true.
+        if element.text_content().strip():
+            _surround(element, "~~", "~~")
+    for element in page.iter("sup"):
+        if is_power(element.text or ""):
+            _surround(element, "^", "")
     return page
+
+
+def _surround(element: HtmlElement, before: str, after: str) -> None:
+    element.text, element.tail = before + (element.text or ""), after + (element.tail or "")
 
 
 def _blocks(parent: HtmlElement, allowance: Allowance) -> Iterator[Block]:
@@ -67,7 +82,11 @@ def _blocks(parent: HtmlElement, allowance: Allowance) -> Iterator[Block]:
             yield Row(child.text_content())
         elif child.tag == "table" and not child.xpath(".//table | .//h1 | .//h2 | .//h3"):
             yield from (Paragraph(caption.text_content()) for caption in child.iter("caption"))
-            yield from grid_blocks(_grid(child, allowance), allowance)
+            if child.xpath(_NAMES_AND_VALUES):
+                pairs = allowance.rows(_grid(child, allowance))
+                yield from (Row(unwrap(": ".join(dict.fromkeys(pair)))) for pair in pairs)
+            else:
+                yield from grid_blocks(_grid(child, allowance), allowance)
         else:  # A table that holds tables or headings only lays out the page.
             yield from _blocks(child, allowance)
     if text := "".join(run).strip():

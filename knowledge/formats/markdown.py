@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, reference
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
@@ -15,6 +16,7 @@ from cragway.knowledge.documents import Block, Content, Heading, Paragraph, Row
 from cragway.knowledge.formats.allowance import Allowance
 from cragway.knowledge.formats.html import html_blocks
 from cragway.knowledge.formats.tables import labelled
+from cragway.knowledge.text import is_power
 
 MAX_DEPTH = 100  # A level of a list counts twice.
 # The inline parser copies a paragraph at each mark in it. This much copying takes about 0.1 s.
@@ -29,6 +31,15 @@ _markdown = MarkdownIt("commonmark", {"maxNesting": MAX_DEPTH}).enable("table").
 _spans = MarkdownIt("commonmark")
 _plain = MarkdownIt("zero", {"maxNesting": MAX_DEPTH}).disable("inline")
 _plain.enable(["heading", "lheading", "list", "table", "fence", "hr"])
+
+
+def _link_definition(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """A footnote with no space in it, as any in Chinese, would pass for one and be dropped."""
+    footnote = state.src.startswith("[^", state.bMarks[line] + state.tShift[line])
+    return not footnote and reference(state, line, end, silent)
+
+
+_markdown.block.ruler.at("reference", _link_definition)
 
 
 def read_markdown(data: bytes) -> Content:
@@ -111,7 +122,11 @@ def _inline(node: SyntaxTreeNode, allowance: Allowance) -> str:
         return " " if node.content.lower().startswith("<br") else ""
     if node.type in ("text", "code_inline", "html_inline"):  # `<name>` is often a placeholder.
         return node.content
-    text = "".join(_inline(child, allowance) for child in node.children)
+    parts = [_inline(child, allowance) for child in node.children]
+    for index, child in enumerate(node.children[:-1]):
+        if child.type == "html_inline" and child.content == "<sup>" and is_power(parts[index + 1]):
+            parts[index] = "^"
+    text = "".join(parts)
     target = str(node.attrs.get("href", "")) if node.type == "link" else ""
     allowance.spend(len(target))
     return f"{text} ({target})" if target.startswith("http") and target != text else text

@@ -15,6 +15,7 @@ from cragway.knowledge.documents import Block, Content, Heading, Paragraph
 from cragway.knowledge.formats.allowance import CELL_CHARS, Allowance
 from cragway.knowledge.formats.archive import checked_archive
 from cragway.knowledge.formats.tables import grid_blocks
+from cragway.knowledge.text import is_power
 
 MAX_DOCX_TAGS = 5_000_000  # Held in memory at once. A page has a thousand or two.
 MAX_XLSX_TAGS = 40_000_000  # Read as a stream. A cell has four.
@@ -49,10 +50,10 @@ def read_docx(data: bytes) -> Content:
 def _grid(table: Any, allowance: Allowance) -> Iterator[list[str]]:
     """A merged cell repeats in each place. python-docx's `cells` recurses once per merged row."""
     above: list[str] = []
-    for row in table.tr_lst:
+    for row in table.xpath("w:tr | w:sdt//w:tr[count(ancestor::w:tbl) = 1]"):
         allowance.spend(CELL_CHARS * max(row.grid_before, 0))
         texts = [""] * row.grid_before
-        for cell in row.tc_lst:
+        for cell in row.xpath("w:tc | w:sdt/w:sdtContent/w:tc"):
             allowance.spend(CELL_CHARS * max(cell.grid_span, 0))
             if cell.vMerge == "continue" and len(texts) < len(above):
                 text = above[len(texts)]
@@ -64,7 +65,13 @@ def _grid(table: Any, allowance: Allowance) -> Iterator[list[str]]:
 
 def _text(paragraph: Any) -> str:
     """The text as it reads with tracked changes accepted."""
-    return "".join(run.text for run in paragraph.xpath(_RUNS))
+    text: list[str] = []
+    before = False
+    for run in paragraph.xpath(_RUNS):
+        words, raised = run.text, run.rPr is not None and bool(run.rPr.superscript)
+        text.append(f"^{words}" if raised and not before and is_power(words.rstrip()) else words)
+        before = raised
+    return "".join(text)
 
 
 def xlsx_grids(data: bytes) -> Iterator[tuple[str, list[Sequence[str]]]]:

@@ -73,7 +73,7 @@ def _pages(data: bytes) -> Generator[dict[str, Any], None, None]:
         try:
             for reply in (json.loads(line) for line in reader.stdout or () if line[-1:] == b"\n"):
                 if "error" in reply:
-                    raise ValueError(reply["error"])
+                    raise InvalidInputError(reply["error"])
                 if "lines" in reply:
                     yield reply
                 elif reply["pages"] > MAX_PAGES:

@@ -40,7 +40,9 @@ def main(max_bytes: int, max_seconds: int) -> None:
                 scanned = not lines and any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
             print(json.dumps({"lines": lines, "scanned": scanned}), flush=True)
     except pypdfium2.PdfiumError as error:
-        print(json.dumps({"error": str(error)}))
+        locked = error.err_code == raw.FPDF_ERR_PASSWORD
+        cause = "protected by a password" if locked else f"damaged or unreadable .pdf file: {error}"
+        print(json.dumps({"error": cause}))
 
 
 def _lines(page: pypdfium2.PdfTextPage) -> Iterator[tuple[int, float, list[list[Any]]]]:

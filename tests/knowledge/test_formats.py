@@ -151,6 +151,34 @@ def scanned_pdf():
     return file.getvalue()
 
 
+@pytest.mark.parametrize(
+    ("name", "data", "text"),
+    [
+        ("a.html", "10<sup>6</sup> on the 1<sup>st</sup>", "10^6 on the 1st"),
+        ("a.md", "Up to 10<sup>-6</sup>", "Up to 10^-6"),
+        ("a.html", "Carry <del>five</del> four.", "Carry ~~five~~ four."),
+        ("a.html", "<table><tr><th>Name<td>Ann<tr><th>Site<td>York", "Name: Ann\nSite: York"),
+        ("a.html", "<table><tr><th>A<th>B<tr><th>x<p>y<td><dl><dt>k<dd>v</dl>", "A: x y; B: k v"),
+        ("a.md", "四天[^1]\n\n[^1]: 须经批准\n\n[a]: /b", "四天[^1]\n[^1]: 须经批准"),
+    ],
+)
+def test_markup_that_carries_meaning(read, name, data, text):
+    assert read(name, data)[0].text == text
+
+
+def test_docx_powers_and_table_parts_in_content_controls(read):
+    word = docx.Document()
+    word.add_paragraph("10").add_run("6").font.superscript = True
+    table = word.add_table(3, 2)
+    places = [cell for row in table.rows for cell in row.cells]
+    for cell, text in zip(places, ["Site", "Cap", "Leeds", "1,200", "York", "90"], strict=True):
+        cell.text = text
+    for part in (places[2]._tc, table.rows[2]._tr):
+        part.addprevious(control := parse_xml(f"<w:sdt {nsdecls('w')}><w:sdtContent/></w:sdt>"))
+        control[0].append(part)
+    assert read("a.docx", saved(word))[0].text == f"10^6\n{ROWS}"
+
+
 def test_json_lines(read):
     record = {"id": 7, "Title": "Fees", "text": "Line\u2028one.", "team": "ops"}
     (passage,) = read("a.jsonl", f"\n{json.dumps(record, ensure_ascii=False)}\r\n")
@@ -164,6 +192,7 @@ def test_json_lines(read):
         ("a.csv", "a,b".encode("utf-16-le"), "not UTF-8"),
         ("a.csv", 'a,b\n1,"2\n3,4', "quotation marks"),
         ("a.pdf", scanned_pdf(), "scanned"),
+        ("a.pdf", Canvas(None, encrypt="secret").getpdfdata(), "protected by a password"),
         ("a.pdf", b"%PDF-1.4 broken", "damaged"),
         ("a.docx", b"not a zip", "not an Office file"),
         ("a.jsonl", '{"id": 1, "text": "a"}\n{"id": 2', "line 2 is not JSON"),
