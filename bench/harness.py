@@ -180,6 +180,10 @@ class Server:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / MB
 
+    def mapped_megabytes(self, part: str) -> float:
+        """What is resident of the files whose path holds `part`."""
+        return sum(each.rss for each in self.process.memory_maps() if part in each.path) / MB
+
 
 @contextmanager
 def serving(*options: str, env: Mapping[str, str] | None = None) -> Iterator[Server]:

@@ -14,6 +14,7 @@ from distractors import NOTE, build
 from harness import MB, arguments, draw, fresh_home, mean, ms, serving, shuffled, table
 
 WARM_UP = 5
+MAPPED = {"vectors": "/vectors.f32", "text index": "/text/", "word tables": ".npy"}
 
 
 def main() -> None:
@@ -36,6 +37,10 @@ def main() -> None:
                 steps[kb].append(len(result["steps"]))
         memory = {kb: server.megabytes() for kb, server in servers.items()}
         heap = {kb: server.megabytes("RssAnon") for kb, server in servers.items()}
+        mapped = {
+            kb: {f"Mapped {name}": round(server.mapped_megabytes(p)) for name, p in MAPPED.items()}
+            for kb, server in servers.items()
+        }
     times = {kb: own[-len(questions) :] for kb, own in times.items()}
     small = next(iter(sizes))
     table(
@@ -50,6 +55,7 @@ def main() -> None:
                 "Steps": mean(steps[kb][-len(questions) :]),
                 "Resident MB": f"{memory[kb]:.0f} ({memory[kb] - memory[small]:+.0f})",
                 "Without mapped files": f"{heap[kb]:.0f} ({heap[kb] - heap[small]:+.0f})",
+                **mapped[kb],
                 "Vectors, MB": f"{size * vector_bytes / MB:.0f} ({added:+.0f})",
                 "Added memory ÷ added vectors": f"{(memory[kb] - memory[small]) / added:.2f}"
                 if added
