@@ -1,20 +1,13 @@
 """PDF: lines of text, with headings told by their size and tables by their columns."""
 
-import json
-import signal
-import subprocess
-import sys
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
-from tempfile import TemporaryFile
-from threading import Semaphore
-from typing import Any
 
 from cragway.config.errors import InvalidInputError
 from cragway.knowledge.documents import HEADING_WIDTH, Block, Content, Heading, Paragraph
 from cragway.knowledge.formats.allowance import Allowance
+from cragway.knowledge.formats.pdf_process import pages_of
 from cragway.knowledge.formats.pdf_tables import Cell, Line, rows_under
 from cragway.knowledge.formats.tables import labelled
 from cragway.knowledge.text import width
@@ -22,20 +15,14 @@ from cragway.knowledge.text import width
 HEADING_SCALE = 1.12  # 12-point headings over 11-point text are too close to call.
 FULL_LINE = 0.75  # A line that is shorter than this share of the longest ends its paragraph.
 
-MAX_PAGES = 20_000
 MAX_CHARS = 50_000_000
 MAX_CELLS = 1_500_000  # A line of prose is one. Each takes some 400 bytes.
-MAX_MEMORY = 500_000_000  # Beside twice the file's size.
-SECONDS, SECONDS_PER_MB = 20, 2  # Of processor time.
-
-_PROGRAM = Path(__file__).with_name("pdf_lines.py")
-_readers = Semaphore(2)  # Each may take all of its memory.
 
 
 def read_pdf(data: bytes) -> Content:
     lines: list[Line] = []
     scanned, characters, count = [], 0, 0
-    with _readers, closing(_pages(data)) as pages:
+    with closing(pages_of(data)) as pages:
         for number, page in enumerate(pages, 1):
             if page["scanned"]:
                 scanned.append(str(number))
@@ -56,42 +43,6 @@ def read_pdf(data: bytes) -> Content:
 def _joined(text: str) -> str:
     """PDFium marks a word that was hyphenated across lines."""
     return text.replace("\ufffe", "").replace("\x02", "")
-
-
-def _pages(data: bytes) -> Generator[dict[str, Any], None, None]:
-    memory = MAX_MEMORY + 2 * len(data)
-    seconds = SECONDS + SECONDS_PER_MB * len(data) // 1_000_000
-    # Without -P, the `html.py` beside the program would hide the standard library's.
-    command = [sys.executable, "-P", str(_PROGRAM), str(memory), str(seconds)]
-    with TemporaryFile() as file:
-        file.write(data)
-        file.seek(0)
-        reader = subprocess.Popen(
-            command, stdin=file, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        )
-    with reader:
-        try:
-            for reply in (json.loads(line) for line in reader.stdout or () if line[-1:] == b"\n"):
-                if "error" in reply:
-                    raise InvalidInputError(reply["error"])
-                if "lines" in reply:
-                    yield reply
-                elif reply["pages"] > MAX_PAGES:
-                    raise InvalidInputError(
-                        f"{reply['pages']:,} pages; the limit is {MAX_PAGES:,}, so split it"
-                    )
-            status = reader.wait()
-        finally:
-            reader.kill()
-    if sys.platform == "linux" and status == -signal.SIGXCPU:
-        raise InvalidInputError(
-            f"its pages take over {seconds} s to unpack, the limit for a file of its size; split it"
-        )
-    if status:
-        raise InvalidInputError(
-            f"its pages unpack to over the limit of {memory // 1_000_000:,} MB of memory, or it is "
-            f"damaged (the reader ended with status {status})"
-        )
 
 
 def _blocks(lines: list[Line], allowance: Allowance) -> Iterator[Block]:

@@ -1,6 +1,7 @@
-"""The program that runs PDFium: a PDF on standard input, and a line of JSON for each page.
+"""The program that runs PDFium. For each PDF on standard input, it prints a line of JSON for each
+page, and then an empty line. A line with its size and its limits goes before each PDF.
 
-PDFium unpacks a page in one call that nothing can limit or interrupt, so each file gets a process
+PDFium unpacks a page in one call that nothing can limit or interrupt, so it runs in a process
 that the system limits. It imports nothing of Cragway's, so as to start quickly.
 """
 
@@ -8,6 +9,7 @@ import ctypes
 import json
 import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from statistics import median_low
@@ -22,23 +24,34 @@ _WORD = re.compile(r"\S+")
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 
 
-def main(max_bytes: int, max_seconds: int) -> None:
+def main() -> None:
+    for header in sys.stdin.buffer:
+        size, max_bytes, max_seconds = map(int, header.split())
+        _limit(max_bytes, int(time.process_time()) + max_seconds)
+        _read(sys.stdin.buffer.read(size))
+        print(flush=True)
+
+
+def _limit(max_bytes: int, max_seconds: int) -> None:
     if sys.platform == "linux":
         import resource
 
         limits = {resource.RLIMIT_DATA: max_bytes, resource.RLIMIT_CPU: max_seconds}
         for kind, wanted in (limits | {resource.RLIMIT_CORE: 0}).items():
-            soft, hard = resource.getrlimit(kind)
-            if soft == resource.RLIM_INFINITY or wanted < soft:
-                resource.setrlimit(kind, (wanted, hard))
+            hard = resource.getrlimit(kind)[1]
+            soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(kind, (soft, hard))
+
+
+def _read(data: bytes) -> None:
     try:
-        pdf = pypdfium2.PdfDocument(sys.stdin.buffer.read())
-        print(json.dumps({"pages": len(pdf)}), flush=True)
-        for page in pdf:
-            with closing(page):
-                lines = list(_lines(page.get_textpage()))
-                scanned = not lines and any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-            print(json.dumps({"lines": lines, "scanned": scanned}), flush=True)
+        with closing(pypdfium2.PdfDocument(data)) as pdf:
+            print(json.dumps({"pages": len(pdf)}), flush=True)
+            for page in pdf:
+                with closing(page):
+                    lines = list(_lines(page.get_textpage()))
+                    scanned = not lines and any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+                print(json.dumps({"lines": lines, "scanned": scanned}), flush=True)
     except pypdfium2.PdfiumError as error:
         locked = error.err_code == raw.FPDF_ERR_PASSWORD
         cause = "protected by a password" if locked else f"damaged or unreadable .pdf file: {error}"
@@ -76,4 +89,4 @@ def _lines(page: pypdfium2.PdfTextPage) -> Iterator[tuple[int, float, list[list[
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -7,7 +7,7 @@ import pytest
 from reportlab.platypus import Paragraph, SimpleDocTemplate, Table
 
 from cragway.config.errors import InvalidInputError
-from cragway.knowledge.formats import pdf
+from cragway.knowledge.formats import pdf, pdf_process
 
 
 def pdf_table(rows, bold=0):
@@ -70,7 +70,23 @@ def packed_pdf(content, pages=1):
     ],
 )
 def test_what_a_pdf_unpacks_to_is_limited(read, monkeypatch, limit, value, repeats, pages, cause):
-    monkeypatch.setattr(pdf, limit, value)
+    monkeypatch.setattr(pdf if hasattr(pdf, limit) else pdf_process, limit, value)
     content = b"BT /F 9 Tf (Leave) Tj ET " + b"0 0 m 9 9 l S\n" * repeats
     with pytest.raises(InvalidInputError, match=cause):
         read("a.pdf", packed_pdf(content, pages))
+    monkeypatch.undo()
+    assert read("b.pdf", packed_pdf(b"BT /F 9 Tf (Next) Tj ET"))[0].text.strip() == "Next"
+
+
+def test_short_files_share_a_process_which_may_die_between_them(read, monkeypatch):
+    monkeypatch.setattr(pdf_process, "KEEP_SECONDS", 60)
+
+    def process_that_reads(word):
+        assert read("a.pdf", packed_pdf(b"BT /F 9 Tf (%s) Tj ET" % word.encode()))[0].text == word
+        return pdf_process._idle[-1].process
+
+    first = process_that_reads("One")
+    assert process_that_reads("Two") is first
+    first.kill()
+    first.wait()
+    assert process_that_reads("Three") is not first
