@@ -23,7 +23,7 @@ from cragway.knowledge.library import Library
 PEER = Path(__file__).resolve().with_name("splitter.py")
 DTYPES = ("float32", "bfloat16")
 OURS = "`cragway ingest`"
-REPEATS = 3
+REPEATS = 7
 
 
 def texts(suite: Suite) -> Iterator[str]:
@@ -66,10 +66,13 @@ def main() -> None:
                     times[f"Peer, {name}, {part}"].append(took)
                     chunks[f"Peer, {name}, {part}"] = done["chunks"]
         again = median(seconds(cragway, "ingest", "kb0", folder) for _ in range(REPEATS))
+        cragway("ingest", "one", one)
+        least = median(seconds(cragway, "ingest", "one", one) for _ in range(REPEATS))
     first = median(times[OURS])
     table(
         f"{len(chosen):,} files, {sum(map(len, chosen)):,} characters, {EMBEDDER}. Ingesting the "
-        f"unchanged folder again takes {again:.2f} s: {again / first:.1%} of the first run.",
+        f"unchanged folder again takes {again:.2f} s: {again / first:.1%} of the first run. "
+        f"With one file it takes {least:.2f} s.",
         [
             {
                 "Set-up": name,
