@@ -10,7 +10,7 @@ from cragway.crag.evaluator import Pair, fact
 from cragway.knowledge.documents import Passage
 from cragway.knowledge.formats.tables import cells
 from cragway.knowledge.text import HAN, terms, width
-from cragway.training.examples import Example, hole, pick
+from cragway.training.examples import Example, hole, pick, stray_facts
 from cragway.training.suites import Place, Question, Suite, strip_place
 
 _WORD = re.compile(rf"[{HAN}]|[^\W{HAN}]+")
@@ -122,8 +122,7 @@ def chain_examples(
             yield Example(Pair(text, passage), False, False)
         facts += (fact(place.passage, place.strip),)
     if facts and random.random() < STRAY_LINK:
-        strays = (fact(p, random.randrange(len(p.strips))) for p in pick(wrong, random))
-        facts = (*strays, *facts)
+        facts = stray_facts(wrong, random) + facts
     answer = _answer(suite, question, last) or last.place
     yield Example(Pair(text, answer.passage, facts), True, True, span=(answer.start, answer.end))
     for passage in pick(wrong, random):

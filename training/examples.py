@@ -40,6 +40,11 @@ def pick(ranked: Sequence[Passage], random: Random) -> list[Passage]:
     return random.choices(ranked, weights) if ranked else []
 
 
+def stray_facts(wrong: Sequence[Passage], random: Random) -> tuple[str, ...]:
+    """A fact that is of no use, if there is a wrong passage to take it from."""
+    return tuple(fact(p, random.randrange(len(p.strips))) for p in pick(wrong, random))
+
+
 def hole(place: Place) -> Passage:
     """The passage without its answer, wherever it repeats."""
     strips = enumerate(place.passage.strips)
@@ -59,9 +64,9 @@ def single_examples(
     if not earlier and random.random() < STRAY_CONTEXT:
         earlier = [random.choice(suite.train).question]
     text = with_context(question.question, earlier)
-    stray = [fact(p, random.randrange(len(p.strips))) for p in pick(retrieved[1:], random)]
+    stray = stray_facts(retrieved[1:], random)
     if random.random() < STRAY_CONTEXT and not any(a in "".join(stray) for a in question.answers):
-        facts = tuple(stray)
+        facts = stray
     if answer:
         answer = _thinned(answer, random) if random.random() < THINNED else answer
         yield Example(
