@@ -57,7 +57,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: gateway
-          image: example.com/cragway:0.2.0 # Build deploy/Dockerfile and push it.
+          image: example.com/cragway:0.3.0 # Build deploy/Dockerfile and push it.
           ports: [{name: http, containerPort: 8000}]
           envFrom:
             - configMapRef: {name: cragway}
