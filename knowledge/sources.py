@@ -21,7 +21,7 @@ MAX_METADATA_CHARS = 100_000_000  # Over all of a document's passages, as each s
 # Part of each digest: raise it when reading or cutting changes, and ingest redoes every document.
 # `READINGS` does the same for one format.
 READING = b"1"
-READINGS = dict.fromkeys((".md", ".markdown", ".csv", ".tsv", ".xlsx", ".pdf"), b"2")
+READINGS = dict.fromkeys((".md", ".markdown", ".txt", ".csv", ".tsv", ".xlsx", ".pdf"), b"2")
 READINGS |= dict.fromkeys((".docx", ".html", ".htm"), b"3")
 RECORDS = (".jsonl", ".ndjson")
 # Imported on first use: the PDF and Office libraries would add half a second to every start.

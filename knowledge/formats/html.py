@@ -50,6 +50,8 @@ def _parse(text: str) -> HtmlElement:
         # Emptied, not dropped: joining the text around each would take quadratic time.
         element.clear(keep_tail=True)
         element.tag = "span"
+    for element in page.iter("ol"):
+        _number(element)
     for element in page.iter("br"):
         element.tail = "\n" + (element.tail or "")
     for element in page.iter("p", "li", "div", "dt", "dd", "h4", "h5", "h6"):
@@ -61,6 +63,23 @@ def _parse(text: str) -> HtmlElement:
         if is_power(element.text or ""):
             _surround(element, "^", "")
     return page
+
+
+def _number(ordered: HtmlElement) -> None:
+    """Text elsewhere may refer to "step 3". A list that counts in letters is left as it is."""
+    items, step = ordered.findall("li"), -1 if "reversed" in ordered.attrib else 1
+    number = _integer(ordered, "start", len(items) if step < 0 else 1)
+    for item in items if ordered.get("type", "1") == "1" else []:
+        number = _integer(item, "value", number)
+        opening = item[0] if not (item.text or "").strip() and item.find("p") in item[:1] else item
+        if item.text_content().strip():
+            _surround(opening, f"{number}. ", "")
+        number += step
+
+
+def _integer(element: HtmlElement, name: str, default: int) -> int:
+    value = element.get(name, "").strip()[:9]
+    return int(value) if value.isdecimal() else default
 
 
 def _surround(element: HtmlElement, before: str, after: str) -> None:
@@ -111,5 +130,4 @@ def _grid(table: HtmlElement, allowance: Allowance) -> Iterator[list[str]]:
 
 
 def _span(cell: HtmlElement, name: str) -> int:
-    value = cell.get(name, "").strip()[:4]
-    return min(max(int(value), 1), MAX_SPAN) if value.isdecimal() else 1
+    return min(max(_integer(cell, name, 1), 1), MAX_SPAN)

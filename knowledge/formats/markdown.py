@@ -7,6 +7,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, reference
+from markdown_it.rules_block.table import escapedSplit, getLine, table
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
@@ -39,7 +40,22 @@ def _link_definition(state: StateBlock, line: int, end: int, silent: bool) -> bo
     return not footnote and reference(state, line, end, silent)
 
 
+def _whole_table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """The parser drops cells beyond the header's. Here they stay, in the last one."""
+    first, columns = len(state.tokens), 0
+    found = table(state, line, end, silent)
+    for index, token in enumerate(state.tokens[first:], first):
+        columns += token.type == "th_open"
+        if token.type == "tr_close" and (last := state.tokens[index - 2]).map:
+            cells = escapedSplit(getLine(state, last.map[0]).strip().removeprefix("|"))
+            if "".join(cells[columns:]).strip():
+                last.content = "|".join(cells[columns - 1 :]).strip().removesuffix("|").strip()
+    return found
+
+
 _markdown.block.ruler.at("reference", _link_definition)
+for _parser in (_markdown, _plain):
+    _parser.block.ruler.at("table", _whole_table, {"alt": ["paragraph", "reference"]})
 
 
 def read_markdown(data: bytes) -> Content:

@@ -159,6 +159,14 @@ def scanned_pdf():
         ("a.html", "Carry <del>five</del> four.", "Carry ~~five~~ four."),
         ("a.html", "<table><tr><th>Name<td>Ann<tr><th>Site<td>York", "Name: Ann\nSite: York"),
         ("a.html", "<table><tr><th>A<th>B<tr><th>x<p>y<td><dl><dt>k<dd>v</dl>", "A: x y; B: k v"),
+        ("a.html", "<ol start=3><li>Ask.<li> <p>Go.</p><li value=9>Up.", "3. Ask.\n4. Go.\n9. Up."),
+        ("a.html", "<ol reversed><li>Ask.<li>Go.</ol><ol type=a><li>Up.", "2. Ask.\n1. Go.\nUp."),
+        (
+            "a.md",
+            "Hours\n|A|B|\n|-|-|\n|x|Mon|Tue|\n|y|Wed||",
+            "Hours\nA: x; B: Mon|Tue\nA: y; B: Wed",
+        ),
+        ("a.txt", "A | B\n--|--\nx | 1 | 2", "A: x; B: 1 | 2"),
         ("a.md", "四天[^1]\n\n[^1]: 须经批准\n\n[a]: /b", "四天[^1]\n[^1]: 须经批准"),
     ],
 )
