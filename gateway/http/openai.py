@@ -10,8 +10,10 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from cragway.config.errors import InvalidInputError
+from cragway.crag.stage import Step
 from cragway.gateway.http.chores import do_chore, find_chore
 from cragway.gateway.http.context import Asker, Gateway, event_stream, require_kb, server_event
+from cragway.gateway.http.markup import inert
 from cragway.models.chat import Usage
 from cragway.router import Draft, Query, Result
 from cragway.router.api import as_query
@@ -121,6 +123,10 @@ def _counts(usage: Usage) -> dict[str, int]:
     }
 
 
+def _content(result: Result, question: str) -> str:
+    return inert(result.answer + footer(result, question)) if result.steps else result.answer
+
+
 @dataclass
 class Chunks:
     """The engine's events as a completion's chunks."""
@@ -128,15 +134,18 @@ class Chunks:
     completion: Completion
     question: str
     started: bool = False
+    retrieved: bool = False
     sent: str = ""
 
     def __call__(self, event: Event) -> bytes:
         chunks = b"" if self.started else self.completion.start()
         self.started = True
+        self.retrieved |= isinstance(event, Step)
         if isinstance(event, Draft):
-            return chunks + self.completion.delta(self._added(event.text))
+            text = inert(event.text) if self.retrieved else event.text
+            return chunks + self.completion.delta(self._added(text))
         if isinstance(event, Result):
-            chunks += self.completion.delta(footer(event, self.question))
+            chunks += self.completion.delta(self._added(_content(event, self.question)))
             return chunks + self.completion.end(event.usage, event)
         return chunks
 
@@ -160,7 +169,7 @@ async def complete(request: ChatRequest, gateway: Gateway, caller: Asker) -> Res
         events = gateway.stream(request.query(), allowed=caller.allowed)
         return await event_stream(events, Chunks(completion, question))
     result = await gateway.ask(request.query(), allowed=caller.allowed)
-    return completion.whole(result.answer + footer(result, question), result.usage, result)
+    return completion.whole(_content(result, question), result.usage, result)
 
 
 class Model(BaseModel):

@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import contextmanager
 
 import httpx2
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_openai import ChatOpenAI
+from markdown_it import MarkdownIt
 from support import ANSWERABLE, UNANSWERABLE, write_policy
 from support.clients import CHINESE, new_key
 from support.processes import serving
@@ -15,6 +17,7 @@ from support.scripted import CutOff, Reply
 from cragway.config.errors import InvalidInputError
 from cragway.config.names import check_name
 from cragway.gateway.http.chores import MAX_PROMPT_CHARS, find_chore
+from cragway.gateway.http.markup import inert
 from cragway.gateway.http.openai import AUTO, ChatRequest, Chunks, Completion
 from cragway.router import Draft, Settings
 
@@ -72,6 +75,35 @@ def test_sources_are_in_the_text_streamed_or_not(client, model, question, headin
     assert sources.startswith("[1] ")
     assert document in sources.split("\n")[0]
     assert said(client, user(question), model=model, stream=True) == text
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_document_cannot_put_an_image_or_a_tag_into_the_chat(home, stream):
+    text = "The badge printer's queue is <floor>-badges, see ![map](http://127.0.0.1/x)."
+    write_policy(home, "it", TRUSTING)
+    with connected(home) as client:
+        document = {"title": "<img src=x>", "text": text}
+        address = f"{client.base_url}kb/it/documents/printer"
+        httpx2.put(address, json=document, timeout=60).raise_for_status()
+        reply = said(client, user("What is the badge printer's queue?"), model="it", stream=stream)
+    page = MarkdownIt().render(reply)
+    assert "&lt;floor&gt;-badges" in page
+    assert "&lt;img src=x&gt;" in page
+    assert "<img" not in page
+    assert "broke off" not in page
+
+
+PIECES = ["![a](b)", "![a]", "[a]: b", "<i>", "<", "!", "[", "\\", "`", "```", "\n", "> ", "a", " "]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+def test_no_text_renders_as_an_image_or_a_tag(text):
+    assert not re.search("<img|<i>", MarkdownIt().render(inert(text)))
+
+
+@pytest.mark.parametrize("text", ["Run `cp <file>` [1].", "```\nvec![1]\n```", "If 1 < 2 [1]!"])
+def test_code_and_plain_text_get_no_backslash(text):
+    assert inert(text) == text
 
 
 def test_an_abstention_is_a_normal_reply_without_sources(client):
