@@ -29,6 +29,8 @@ def _normal(text: str) -> str:
 
 
 def is_private(text: str, blocked_terms: Iterable[str]) -> bool:
+    # YAML reads [机密，工资] as one term, which would block neither word.
+    blocked_terms = [p for term in blocked_terms for p in re.split("[，、]", term) if p.strip()]
     text = _normal(text)
     squeezed = re.sub(r"[\s_-]", "", text.casefold())
     return bool(_PRIVATE.search(_DATES.sub("date", text))) or any(

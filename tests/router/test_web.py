@@ -176,8 +176,9 @@ async def test_nothing_is_sent_during_a_judge_outage(open_gateway, home, recorde
     assert (result.degraded, recorder.requests) == (["judge"], [])
 
 
-async def test_private_questions_are_not_sent(gateway, home, recorder):
-    write_policy(home, "handbook", "web: {mode: when_incorrect, blocked_terms: [mariana]}")
+@pytest.mark.parametrize("terms", ["mariana", "机密，mariana、工资，"])
+async def test_private_questions_are_not_sent(gateway, home, recorder, terms):
+    write_policy(home, "handbook", f"web: {{mode: when_incorrect, blocked_terms: [{terms}]}}")
     history = [{"role": "user", "content": "Who owns the number 020 7946 0958 in the phone book?"}]
     results = [
         await gateway.ask(TIDE, kb="handbook"),
