@@ -20,11 +20,7 @@ from cragway.config.errors import OutageError
 from cragway.knowledge.documents import Passage
 from cragway.knowledge.editions import Edition, Editions
 from cragway.knowledge.filters import Condition, Filter, tag
-from cragway.knowledge.shelf import (
-    Origin,
-    check_embedder,
-    check_format,
-)
+from cragway.knowledge.shelf import Origin, check_embedder, check_format
 from cragway.knowledge.store import VECTOR_WEIGHT, Search, Wording, fuse
 from cragway.models.embedder import Embedder
 from cragway.models.tensors import Floats

@@ -16,11 +16,7 @@ from cragway.config.files import write_atomically
 from cragway.knowledge.documents import Passage
 from cragway.knowledge.embedded import FORMAT, MANIFEST, SCHEMA, Snapshot, storage
 from cragway.knowledge.filters import tags
-from cragway.knowledge.shelf import (
-    Entry,
-    new_manifest,
-    searchable,
-)
+from cragway.knowledge.shelf import Entry, new_manifest, searchable
 from cragway.models.embedder import Embedder
 from cragway.models.tensors import Floats
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -121,9 +121,6 @@ class Evidence:
         default=(), repr=False, compare=False
     )
     """The whole passage. What refining dropped stays out of JSON, and so out of the log."""
-
-    def cut_from(self, strips: tuple[Strip, ...]) -> Self:
-        return replace(self, strips=strips)
 
 
 @dataclass(frozen=True)

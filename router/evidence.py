@@ -36,7 +36,7 @@ def support(stage: Stage, finding: Finding) -> Support:
         text = recompose(passage, kept) if refined else passage.text
         strips = tuple(Strip(s, i in kept or not refined) for i, s in enumerate(passage.strips))
         if all(text != given.text for given in evidence):
-            evidence.append(_evidence(len(evidence) + 1, grade, text, score).cut_from(strips))
+            evidence.append(_evidence(len(evidence) + 1, grade, text, score, strips))
             quotes.extend([_cited(recompose(passage, quoted), len(evidence))] if quoted else [])
 
     chain = _chain(finding)
@@ -83,7 +83,7 @@ def _rivals(link: Grade, best: Grade) -> bool:
     return alike and bool(own) and own.isdisjoint(terms(link.pair.question))
 
 
-def _evidence(n: int, grade: Grade, text: str, score: float) -> Evidence:
+def _evidence(n: int, grade: Grade, text: str, score: float, strips: tuple[Strip, ...]) -> Evidence:
     passage = grade.passage
     url = passage.metadata.get("url") if passage.kb else passage.document
     address = url if isinstance(url, str) and url.startswith(("http://", "https://")) else None
@@ -96,6 +96,7 @@ def _evidence(n: int, grade: Grade, text: str, score: float) -> Evidence:
         text,
         address,
         score,
+        strips,
     )
 
 

@@ -67,9 +67,11 @@ def _parse(text: str) -> HtmlElement:
 
 def _number(ordered: HtmlElement) -> None:
     """Text elsewhere may refer to "step 3". A list that counts in letters is left as it is."""
+    if ordered.get("type", "1") != "1":
+        return
     items, step = ordered.findall("li"), -1 if "reversed" in ordered.attrib else 1
     number = _integer(ordered, "start", len(items) if step < 0 else 1)
-    for item in items if ordered.get("type", "1") == "1" else []:
+    for item in items:
         number = _integer(item, "value", number)
         opening = item[0] if not (item.text or "").strip() and item.find("p") in item[:1] else item
         if item.text_content().strip():
